@@ -1,5 +1,5 @@
 # Three nodes on one machine, for development. Nobody is asked who they are, so the ports are published on
-# loopback only. See docs/deploying.md.
+# loopback only. See docs/operations.md.
 name: keelmq
 
 x-image: &image

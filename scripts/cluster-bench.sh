@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Measures failover, and the cost of idle topics, in a cluster. See --help and docs/fault-testing.md.
+# Measures failover, and the cost of idle topics, in a cluster. See --help and docs/testing.md.
 scripts=$(dirname "$(realpath "${BASH_SOURCE[0]}")")
 # scripts/test.sh leaves confluent-kafka there.
 PATH=${CARGO_TARGET_DIR:-$scripts/../target}/venv/bin:$PATH

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Kills, pauses and partitions a real cluster under real clients. See --help and docs/fault-testing.md.
+# Kills, pauses and partitions a real cluster under real clients. See --help and docs/testing.md.
 scripts=$(dirname "$(realpath "${BASH_SOURCE[0]}")")
 # scripts/test.sh leaves confluent-kafka there.
 PATH=${CARGO_TARGET_DIR:-$scripts/../target}/venv/bin:$PATH

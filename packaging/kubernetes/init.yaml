@@ -1,4 +1,4 @@
-# Founds the cluster on the first pod's volume. Apply it once, before keelmq.yaml. See docs/deploying.md.
+# Founds the cluster on the first pod's volume. Apply it once, before keelmq.yaml. See docs/operations.md.
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:

@@ -1,4 +1,4 @@
-# Three nodes with TLS, passwords and mutual TLS between peers. See docs/deploying.md for the secrets.
+# Three nodes with TLS, passwords and mutual TLS between peers. See docs/operations.md for the secrets.
 apiVersion: v1
 kind: Service
 metadata:

@@ -46,7 +46,7 @@ def parse_args() -> argparse.Namespace:
 
 
 class Operator:
-    """Does each job as docs/cluster-jobs.md says."""
+    """Does each job as docs/cluster.md says."""
 
     def __init__(self, founder: Node, clients: Crowd) -> None:
         self.members, self.clients = Cluster([founder]), clients

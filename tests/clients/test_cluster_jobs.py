@@ -1,4 +1,4 @@
-"""The jobs of docs/cluster-jobs.md that scripts/cluster-life.sh leaves out."""
+"""The jobs of docs/cluster.md that scripts/cluster-life.sh leaves out."""
 
 import contextlib
 import json
