@@ -1,11 +1,11 @@
 #!/usr/bin/env bash
 # Runs every check: formatting, lints, the Rust tests, the benchmarks once each, and the tests of
-# stock Kafka clients on both drivers and on three nodes, of the web page and of the scripts.
+# stock Kafka clients on both drivers and on three nodes, of the web page, the scripts and the guides.
 #
 # Needs Rust and Python 3.10 or later. Python packages go in target/venv, kafkajs in target/node, and
 # inferno and promtool in target/tools. The S3 server is MinIO, in target/minio if micromamba is there,
-# or else moto. Node.js, kcat, fio, perf, ip and Chromium come from apt when that needs no password.
-# Without one of the last four, or promtool, its tests are skipped, except in CI, where they fail.
+# or else moto. Node.js, kcat, fio, perf, ip, curl and Chromium come from apt when that needs no password.
+# Without one of the last five, or promtool, its tests are skipped, except in CI, where they fail.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
@@ -76,7 +76,7 @@ install_all() {
     install_programs node nodejs npm npm
     install_node_packages
     install_programs kcat kcat fio fio c++filt binutils openssl openssl chromium chromium
-    install_programs perf linux-perf ip iproute2
+    install_programs perf linux-perf ip iproute2 curl curl
     install_promtool
     run scripts/flamegraph.sh --check || [[ -z ${CI:-} ]]
 }
@@ -142,5 +142,6 @@ finish nodes
 start tier run pytest --quiet tests/tier
 run pytest --quiet tests/web
 run pytest --quiet tests/scripts
+run pytest --quiet tests/guides
 finish tier
 finish lints

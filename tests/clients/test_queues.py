@@ -224,12 +224,15 @@ def test_workers_go_on_through_kills_and_no_accepted_message_returns():
 
 
 def test_the_guide_builds_a_job_queue(tmp_path):
-    guide = (Path(__file__).parents[2] / "docs" / "queues.md").read_text()
+    guide = (Path(__file__).parents[2] / "docs" / "guides" / "work-queue.md").read_text()
     with deployment.running() as deployed:
         blocks = re.findall(
             r"```\w+\n(.*?)```", guide.replace("127.0.0.1:9092", deployed.address), re.S
         )
-        set_up, submit, work, inspect = blocks
+        set_up, submit, work, inspect, redrive = (
+            next(it for it in blocks if it.startswith(start))
+            for start in ("keelmq topic", "# submit", "# work", "keelmq queue\n", "keelmq queue re")
+        )
         (tmp_path / "keelmq").symlink_to(BINARY)
         variables = os.environ | {
             "PATH": f"{tmp_path}:{os.defpath}",
@@ -254,5 +257,6 @@ def test_the_guide_builds_a_job_queue(tmp_path):
                 )
             finally:
                 worker.kill()
-        output = shell(inspect)
+        assert "not JSON" in shell(inspect)
+        output = shell(redrive)
         assert "not JSON" in output and "Sent 1 " in output
