@@ -14,7 +14,7 @@ use serde_json::json;
 use super::Outcome;
 use super::broker::BrokerArgs;
 use super::check::blocking_driver;
-use super::text::{announce, counted, printable};
+use super::text::{announce, announce_lines, counted, printable};
 use crate::backup::Loss;
 use crate::backup::verify::{self, Observer};
 use crate::base::limits::Limits;
@@ -112,7 +112,7 @@ fn status(broker: &BrokerArgs, as_json: bool) -> Outcome {
     );
     let mut object = json!(status);
     (object["topics"], object["topics_left_out"]) = (topics.into(), topics_left_out.into());
-    announce(as_json, &object, &lines.join("\n"))?;
+    announce_lines(as_json, &object, &lines)?;
     if age > interval {
         Err("the backup is behind by more than its interval".into())
     } else {
@@ -191,7 +191,7 @@ fn drill(bucket: &BucketArgs, directory: &Path, as_json: bool) -> Outcome {
     }
     let object = json!({"topics": restored.topics, "point_unix_ms": restored.unix_ms, "older_topics": restored.behind, "losses": restored.losses.len()});
     let next = "To read it, run `keelmq serve` with the same --data-dir and --tier, on another port. It will not change the bucket.";
-    announce(as_json, &object, &format!("{}\n{next}", restored.summary()))?;
+    announce_lines(as_json, &object, &[&restored.summary(), next])?;
     if restored.losses.is_empty() {
         Ok(())
     } else {

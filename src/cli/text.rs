@@ -49,9 +49,20 @@ pub fn report(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Outcome {
 
 /// Reports something done, as an object or as a sentence.
 pub fn announce(as_json: bool, object: &impl Serialize, sentence: &str) -> Outcome {
+    announce_lines(as_json, object, &[sentence])
+}
+
+/// The same in several lines. A line break within one is escaped, since it may be part of a name.
+pub fn announce_lines(
+    as_json: bool,
+    object: &impl Serialize,
+    lines: &[impl AsRef<str>],
+) -> Outcome {
     report(|out| match as_json {
         true => json::write_line(out, object),
-        false => writeln!(out, "{}", printable(sentence.as_bytes())),
+        false => {
+            lines.iter().try_for_each(|it| writeln!(out, "{}", printable(it.as_ref().as_bytes())))
+        }
     })
 }
 

@@ -259,6 +259,11 @@ impl Engine {
         !self.journal.is_idle() || self.disk.is_busy()
     }
 
+    #[inline]
+    pub fn note_turn(&mut self, took: Duration) {
+        self.pacer.note_turn(took);
+    }
+
     pub fn commit_interval(&self) -> Duration {
         self.pacer.interval()
     }

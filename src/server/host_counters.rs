@@ -4,6 +4,7 @@
 //! after a stall.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
 use std::path::Path;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::time::Duration;
@@ -24,7 +25,8 @@ const MIN_INTERVAL: Duration = Duration::from_millis(50);
 const FRESH: Duration = Duration::from_millis(900);
 
 struct Reading {
-    at: Moment,
+    /// This thread may be throttled in the middle of it.
+    taken: Range<Moment>,
     throttled: Duration,
     /// By CPU.
     steal: BTreeMap<usize, Duration>,
@@ -42,19 +44,21 @@ fn answer(questions: Receiver<HostQuestion>) {
     let mut readings = VecDeque::<Reading>::new();
     for question in questions {
         let is_stale = |last: &Reading| match question {
-            HostQuestion::Prepare => moment() - last.at > FRESH,
-            HostQuestion::Stall { end, .. } => last.at < end,
+            HostQuestion::Prepare => moment() - last.taken.end > FRESH,
+            HostQuestion::Stall { end, .. } => last.taken.start < end,
         };
         if readings.back().is_none_or(is_stale) {
             thread::sleep(
-                readings.back().map_or(Duration::ZERO, |it| it.at + MIN_INTERVAL - moment()),
+                readings
+                    .back()
+                    .map_or(Duration::ZERO, |it| it.taken.start + MIN_INTERVAL - moment()),
             );
             readings.drain(..readings.len().saturating_sub(KEPT_READINGS));
             readings.push_back(read("/".as_ref()));
         }
         if let HostQuestion::Stall { start, end, cpu, answer } = question
-            && let Some(before) = readings.iter().rfind(|it| it.at <= start)
-            && let Some(after) = readings.iter().find(|it| it.at >= end)
+            && let Some(before) = readings.iter().rfind(|it| it.taken.end <= start)
+            && let Some(after) = readings.iter().find(|it| it.taken.start >= end)
         {
             let steal = |it: &Reading| it.steal.get(&cpu).copied().unwrap_or_default();
             let throttled_us = micros(after.throttled.saturating_sub(before.throttled));
@@ -65,6 +69,7 @@ fn answer(questions: Receiver<HostQuestion>) {
 }
 
 fn read(root: &Path) -> Reading {
+    let began = moment();
     let stat = fs::read_to_string(root.join("proc/stat")).unwrap_or_default();
     let ticks_per_s = sysconf(SysconfVar::CLK_TCK).ok().flatten().unwrap_or(100);
     let steal = stat.lines().filter_map(|line| {
@@ -72,8 +77,7 @@ fn read(root: &Path) -> Reading {
         let (cpu, ticks) = (fields.next()?.parse().ok()?, fields.nth(7)?.parse().ok()?);
         Some((cpu, Duration::from_secs(ticks) / ticks_per_s as u32))
     });
-    // The time comes last, so that no reading from during a stall passes for one from before it.
-    Reading { steal: steal.collect(), throttled: cgroup::throttled(root), at: moment() }
+    Reading { steal: steal.collect(), throttled: cgroup::throttled(root), taken: began..moment() }
 }
 
 #[cfg(test)]

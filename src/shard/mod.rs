@@ -268,6 +268,7 @@ impl<P: Protocol> Shard<P> {
             let has_worked = self.turn(io, &mut completions, began);
             let now = io.now().moment;
             self.turn_times.record(now - began.moment, now);
+            self.engine.note_turn(now - began.moment);
             self.record_turn(began.moment, now);
             if self.has_ended() {
                 return self.outcome();

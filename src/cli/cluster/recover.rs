@@ -60,7 +60,7 @@ pub fn run(args: Args) -> Outcome {
     announce(
         args.json,
         &object(true),
-        "\nThe cluster has recovered. Add nodes to give the partitions their replicas again.",
+        "The cluster has recovered. Add nodes to give the partitions their replicas again.",
     )
 }
 

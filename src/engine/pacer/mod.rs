@@ -38,6 +38,8 @@ pub struct Pacer {
     in_flight: Option<Round>,
     last_start: Moment,
     last_overlapped: bool,
+    /// The shard has had a long turn since the last commit ended.
+    had_long_turn: bool,
     /// About the median time of a commit.
     usual: Option<Duration>,
 }
@@ -51,6 +53,7 @@ impl Pacer {
             in_flight: None,
             last_start: Moment::default(),
             last_overlapped: false,
+            had_long_turn: false,
             usual: None,
         }
     }
@@ -69,6 +72,12 @@ impl Pacer {
         round.overlaps |= round.due < now || self.in_flight.is_some_and(|it| it.appends > 0);
         round.appends += 1;
         round.bytes += bytes;
+    }
+
+    /// A commit that waits for the shard's own turn has not stalled, and pacing would only add to the wait.
+    #[inline]
+    pub fn note_turn(&mut self, took: Duration) {
+        self.had_long_turn |= took >= MIN_STALL;
     }
 
     pub fn has_appends(&self) -> bool {
@@ -100,14 +109,41 @@ impl Pacer {
     /// `shared_disk` says that the commit may have waited for this shard's own bulk or background work.
     pub fn on_synced(&mut self, shared_disk: bool, now: Moment) {
         self.gathering.due = now;
+        let is_excused = take(&mut self.had_long_turn) || shared_disk;
         let Some(round) = self.in_flight.take().filter(|round| round.appends > 0) else { return };
         let took = now - round.due;
         let usual = *self.usual.get_or_insert(took);
         let change = usual / 32 + Duration::from_micros(1);
         self.usual = Some(if took > usual { usual + change } else { usual.saturating_sub(change) });
         let has_stalled = took > (STALL_FACTOR * usual).max(MIN_STALL);
-        let stall = (has_stalled && !shared_disk).then(|| took - usual);
+        let stall = (has_stalled && !is_excused).then(|| took - usual);
         let sample = Sample { due: round.due, synced: now, appends: round.appends, stall };
         self.interval.observe(sample, usual);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// After ten seconds of commits, of which every twentieth ends 30 ms late.
+    fn longest_interval(is_late_for_a_turn: bool) -> Duration {
+        let (mut pacer, mut now, mut longest) =
+            (Pacer::new(1 << 20), Moment::default(), Duration::ZERO);
+        for commit in 0..5000 {
+            let took = Duration::from_micros(if commit % 20 == 19 { 30_000 } else { 500 });
+            pacer.note_append(100, now);
+            pacer.on_started(now);
+            pacer.note_turn(if is_late_for_a_turn { took } else { Duration::ZERO });
+            now = now + took;
+            pacer.on_synced(false, now);
+            longest = longest.max(pacer.interval());
+        }
+        longest
+    }
+
+    #[test]
+    fn the_shards_own_long_turns_are_no_reason_to_pace() {
+        assert!(longest_interval(true).is_zero() && !longest_interval(false).is_zero());
     }
 }
