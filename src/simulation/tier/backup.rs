@@ -293,9 +293,10 @@ fn a_restore_needs_neither_the_first_copy_of_its_point_nor_an_inventory() {
 #[test]
 fn the_bucket_has_no_record_that_a_power_cut_takes_from_an_async_topic() {
     let mut ledger = tiered(1, &[("flush.mode", "async"), ("flush.ms", "10000")]);
+    ledger.restart(Crash::Kill);
     ledger.fill(0, 5, 100);
     ledger.idle(60);
-    // The start and the maintenance worker have the drivers before the shard's.
+    // Since the restart, the start and the maintenance worker have had the drivers before the shard's.
     ledger.world.state().faults.stalled_driver = Some(2);
     ledger.fill(0, 1, 100);
     // The power cut may spare the write that is in flight by then, but not what comes after it.
@@ -306,7 +307,8 @@ fn the_bucket_has_no_record_that_a_power_cut_takes_from_an_async_topic() {
     ledger.restart(Crash::PowerCut);
     let kept = ledger.read(0);
     lose_the_disk(&mut ledger);
-    assert!(kept.len() <= 6 && kept.starts_with(&ledger.read(0)));
+    assert!(kept.len() <= 6, "the power cut has left {} records", kept.len());
+    assert!(kept.starts_with(&ledger.read(0)));
 }
 
 #[test]
