@@ -126,7 +126,6 @@ const ROUTES: &[(&str, &str, Guard, &str)] = &[
     ("/v1/health", "", Guard::Refuses(THE_CLUSTER), "\"healthy\":true"),
     ("/v1/nodes", "", Guard::Refuses(THE_CLUSTER), "\"state\":\"up\""),
     ("/v1/backup", "", Guard::Refuses(THE_CLUSTER), "\"backup\":null"),
-    ("/v1/spikes", "", Guard::Refuses(THE_CLUSTER), "\"spikes\":["),
     ("/v1/shards", "", Guard::Refuses(THE_CLUSTER), "\"produced_messages\":3"),
     ("/v1/topics", "", Guard::Hides((DESCRIBE, TOPIC, "orders")), "orders"),
     ("/v1/topics/TOPIC/messages", "?key=k", Guard::Refuses((READ, TOPIC, "orders")), "payload"),
@@ -144,6 +143,7 @@ const ROUTES: &[(&str, &str, Guard, &str)] = &[
     ("/v1/transactions", "", Guard::Hides((DESCRIBE, TRANSACTIONAL_ID, "hung")), "hung"),
     ("/v1/clients", "", Guard::Refuses(THE_CLUSTER), "\"user\":\"admin\""),
     ("/v1/errors", "", Guard::Refuses(THE_CLUSTER), "TOPIC_ALREADY_EXISTS"),
+    ("/v1/spikes", "", Guard::Refuses(THE_CLUSTER), "\"spikes\":["),
     ("/v1/quotas", "", Guard::Refuses((DESCRIBE_CONFIGS, CLUSTER, CLUSTER_NAME)), "max_groups"),
 ];
 

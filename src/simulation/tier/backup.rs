@@ -293,7 +293,7 @@ fn a_restore_needs_neither_the_first_copy_of_its_point_nor_an_inventory() {
 #[test]
 fn the_bucket_has_no_record_that_a_power_cut_takes_from_an_async_topic() {
     let mut ledger = tiered(1, &[("flush.mode", "async"), ("flush.ms", "10000")]);
-    ledger.restart(Crash::Kill);
+    ledger.stop();
     ledger.fill(0, 5, 100);
     ledger.idle(60);
     // Since the restart, the start and the maintenance worker have had the drivers before the shard's.
