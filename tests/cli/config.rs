@@ -2,8 +2,8 @@
 
 use std::fs;
 
-use crate::common::{Broker, Options, Stop, keelmq, temp_dir};
-use crate::run::{has_row, produce, run, run_command};
+use crate::common::{Broker, Options, Stop, keelmq, temp_dir, wait_for};
+use crate::run::{has_row, objects, produce, run, run_command};
 
 #[test]
 fn a_setting_is_set_listed_and_unset() {
@@ -85,6 +85,9 @@ fn a_restore_keeps_the_defaults_that_the_lost_broker_was_started_with() {
     };
     let mut lost = start(&["--topic-default=retention.ms=-1", "--offsets-retention=90d"]);
     produce(&lost, &lost.create_topic("t", 1, &[]), "", "a\n");
+    wait_for("a restore point", || {
+        objects(&run(&lost, "backup status --json", "").stdout).first()?["point_unix_ms"].as_i64()
+    });
     lost.stop(Stop::Terminate);
 
     let mut restored = start(&["--restore", "--offsets-retention=1d"]);
