@@ -22,7 +22,7 @@ pub struct Cut {
     pub began: Moment,
     /// The age, when the cut began, of the oldest record that `acks=1` has acknowledged and that it lacks for want of a sync.
     pub lag: Duration,
-    /// It has all that was acknowledged by this time. That is the time of its first survey, less the lag.
+    /// It has all that was acknowledged before this time, which is that of its first survey, or of that record.
     pub unix_ms: i64,
     /// When the logs' ends were taken.
     pub surveyed_unix_ms: i64,
@@ -91,9 +91,10 @@ pub async fn take(nodes: &Nodes, number: u64) -> Result<Cut, BackupError> {
             && coordinators.iter().all(|it| it.0 != *log)
     };
     let missing = wanted.into_iter().filter(is_missing).collect();
-    let lag = logs.values().map(|it| it.1.unsynced_for).max().unwrap_or_default();
-    let unix_ms =
-        earlier_unix_ms.unwrap_or(surveyed_unix_ms) - lag.as_micros().div_ceil(1000) as i64;
+    let unsynced = || logs.values().filter_map(|it| it.1.unsynced);
+    let lag = unsynced().map(|(age, _)| age).max().unwrap_or_default();
+    let first_survey = earlier_unix_ms.unwrap_or(surveyed_unix_ms);
+    let unix_ms = unsynced().map(|(_, unix_ms)| unix_ms).fold(first_survey, i64::min);
     Ok(Cut {
         began,
         lag,

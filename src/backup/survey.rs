@@ -74,7 +74,7 @@ fn state(replica: &Replica, is_published: bool, now: Moment) -> LogState {
         is_published: is_published && has_adopted,
         is_tiered,
         generation: is_compacted.then_some(manifest.next_pack),
-        unsynced_for: now - replica.acknowledged_unseen_since().unwrap_or(now),
+        unsynced: replica.acknowledged_unseen_since().map(|it| (now - it.moment, it.unix_ms)),
         partitions,
     }
 }

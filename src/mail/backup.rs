@@ -36,8 +36,9 @@ pub struct LogState {
     pub is_tiered: bool,
     /// Set for a compacted log. It changes with each compaction.
     pub generation: Option<u32>,
-    /// The age of the oldest record that `acks=1` has acknowledged, and that lies beyond its partition's end for lack of a sync.
-    pub unsynced_for: Duration,
+    /// The age and the time of the oldest record that `acks=1` has acknowledged, and that lies beyond its partition's end for lack
+    /// of a sync. Neither follows from the other, since the clock may have been set meanwhile.
+    pub unsynced: Option<(Duration, i64)>,
     pub partitions: Vec<PartitionState>,
 }
 

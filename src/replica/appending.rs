@@ -168,12 +168,7 @@ impl Replica {
             replication.store_own(slot, entry, position..end, partition);
         } else {
             partition.apply(entry, position);
-            self.commit.push(Uncommitted {
-                end,
-                appended: now.moment,
-                slot,
-                totals: partition.totals(),
-            });
+            self.commit.push(Uncommitted { end, appended: now, slot, totals: partition.totals() });
         }
         self.feed.push(slot, &entry.header, end, terms, self.footprint.terms());
         self.last_append = now.moment;
@@ -186,7 +181,8 @@ impl Replica {
         requested: Durability,
         now: Moment,
     ) -> Option<Durability> {
-        let lag = self.commit.oldest_uncommitted().map_or(Duration::ZERO, |oldest| now - oldest);
+        let lag =
+            self.commit.oldest_uncommitted().map_or(Duration::ZERO, |oldest| now - oldest.moment);
         match self.spec.flush_within {
             // Either is answered at the commit, but only `acks=all` minds `min.insync.replicas`.
             _ if self.replication.is_some() => Some(requested),

@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use super::request::{Answer, Answers, Appended, Durability};
 use crate::base::ids::Ticket;
 use crate::base::position::{LogPosition, Offset};
-use crate::base::time::Moment;
+use crate::base::time::Now;
 use crate::format::checkpoint::Totals;
 use crate::partition::LogError;
 use crate::trace::AppendPath;
@@ -58,7 +58,7 @@ impl Level {
 /// An entry that has been appended and is not yet committed.
 pub struct Uncommitted {
     pub end: LogPosition,
-    pub appended: Moment,
+    pub appended: Now,
     pub slot: usize,
     /// Of its partition, with the entry.
     pub totals: Totals,
@@ -99,7 +99,7 @@ impl Commit {
             .min()
     }
 
-    pub fn oldest_uncommitted(&self) -> Option<Moment> {
+    pub fn oldest_uncommitted(&self) -> Option<Now> {
         self.uncommitted.front().map(|entry| entry.appended)
     }
 

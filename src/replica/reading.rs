@@ -4,7 +4,7 @@ use super::Replica;
 use super::request::{Backlog, Isolation};
 use crate::base::ids::{Requester, Ticket};
 use crate::base::position::Offset;
-use crate::base::time::Moment;
+use crate::base::time::Now;
 use crate::cache::Cache;
 use crate::format::checkpoint::Totals;
 use crate::partition::LogError;
@@ -65,7 +65,7 @@ impl Replica {
     }
 
     /// Since when a record has been acknowledged that consumers do not see yet, at the earliest.
-    pub fn acknowledged_unseen_since(&self) -> Option<Moment> {
+    pub fn acknowledged_unseen_since(&self) -> Option<Now> {
         self.commit.acknowledged_uncommitted().and(self.commit.oldest_uncommitted())
     }
 

@@ -327,6 +327,7 @@ fn a_restore_point_is_no_later_than_an_acknowledged_record_that_a_failed_sync_ke
     let acknowledged_unix_ms = site.world.unix_ms();
     site.pass(Duration::from_millis(10));
     site.world.state().faults.io_fault = None;
+    site.world.state().clock_skew_ms += 500_000;
     write(&mut site, "goes-on", -1);
     site.pass(seconds(60));
     let unix_ms = restore_as(&beside(&site.world), false).unwrap().unix_ms.unwrap();
