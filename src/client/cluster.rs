@@ -16,6 +16,7 @@ use kafka_protocol::messages::{DescribeClusterRequest, FindCoordinatorRequest, M
 use kafka_protocol::protocol::Request;
 
 use super::backoff::Backoff;
+use super::connection::CLOSED;
 use super::directory::{BOOTSTRAP, Directory};
 use super::tls::TlsError;
 use super::topic::{NodeId, topic_name};
@@ -263,6 +264,10 @@ impl Cluster {
                     ClientError::Tls { address, source: TlsError::NotTls } => {
                         let source = io::Error::other("it was closed during the TLS handshake");
                         ClientError::Disconnected { address, source }
+                    }
+                    // So is this one, since the cluster has spoken Kafka's protocol before.
+                    ClientError::NotKafka { address, symptom: CLOSED, .. } => {
+                        ClientError::Disconnected { address, source: io::Error::other(CLOSED) }
                     }
                     other => other,
                 })?)

@@ -35,6 +35,8 @@ const CLIENT_ID: &str = "keelmq";
 const MAX_HANDSHAKE_BYTES: usize = 64 << 10;
 /// The first two bytes of a TLS alert.
 const TLS_ALERT: usize = 0x1503;
+/// The symptom of a peer that hangs up during the handshake.
+pub(super) const CLOSED: &str = "it closed the connection";
 
 pub struct Connection {
     stream: Stream,
@@ -283,7 +285,7 @@ impl Connection {
         let symptom = match reply.map(|reply| parse_versions(&reply, self.correlation_id)) {
             Ok(Some(versions)) => return Ok(versions),
             Ok(None) => "it speaks another protocol",
-            Err(ClientError::Disconnected { .. }) => "it closed the connection",
+            Err(ClientError::Disconnected { .. }) => CLOSED,
             Err(error) => return Err(error),
         };
         let remedy = match is_plain {

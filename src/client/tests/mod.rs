@@ -4,6 +4,7 @@ mod failover;
 
 use std::collections::VecDeque;
 use std::io::{self, Read, Write};
+use std::mem::take;
 use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 use std::thread;
@@ -36,6 +37,8 @@ enum Fault {
     /// Stores the batch, and closes the connection.
     LoseReply,
     LoseRequest,
+    /// Closes the connection, and also the next one during its handshake.
+    GoDown,
 }
 
 /// A broker with one partition. Each message's timestamp is its tag.
@@ -44,15 +47,17 @@ struct Script {
     faults: VecDeque<Fault>,
     log: Vec<u64>,
     next_sequence: Option<i32>,
+    is_going_down: bool,
 }
 
 impl Script {
     /// The error code to answer with, or `None` to close the connection.
     fn produce(&mut self, records: &[u8]) -> Option<i16> {
         let fault = self.faults.pop_front().unwrap_or(Fault::None);
+        self.is_going_down |= fault == Fault::GoDown;
         let code = match fault {
             Fault::Refuse(error) => error.code(),
-            Fault::LoseRequest => return None,
+            Fault::LoseRequest | Fault::GoDown => return None,
             _ => self.append(records),
         };
         match fault {
@@ -97,6 +102,7 @@ fn answer(mut request: Bytes, port: u16, script: &Mutex<Script>) -> Option<Vec<u
     let (version, mut out) =
         (header.request_api_version, header.correlation_id.to_be_bytes().to_vec());
     match ApiKey::try_from(header.request_api_key).unwrap() {
+        ApiKey::ApiVersions if take(&mut script.lock().unwrap().is_going_down) => return None,
         ApiKey::ApiVersions => {
             let api = |(key, max)| ApiVersion::default().with_api_key(key).with_max_version(max);
             let apis = [(0, 7), (1, 10), (2, 2), (3, 4), (19, 4), (22, 0)].map(api).to_vec();
@@ -217,6 +223,13 @@ proptest! {
         prop_assert_eq!(tally.delivered, expected.len() as u64);
         prop_assert_eq!(log.into_iter().filter(sure).collect::<Vec<_>>(), expected);
     }
+}
+
+#[test]
+fn a_producer_outlasts_a_broker_that_goes_down_during_a_handshake() {
+    let (_, tally, log) = run(&[Fault::None, Fault::GoDown], true);
+    assert_eq!(tally, Tally { delivered: MESSAGES, ..Tally::default() });
+    assert_eq!(log, Vec::from_iter(0..MESSAGES));
 }
 
 #[test]
