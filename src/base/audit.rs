@@ -10,7 +10,7 @@ use super::log_level::AUDIT;
 
 /// For denials and refusals, and again for failed logins, in the whole process.
 const LINES_PER_SECOND: u64 = 50;
-const MAX_FIELD_BYTES: usize = 1024;
+pub const MAX_FIELD_BYTES: usize = 1024;
 
 static DENIALS: AtomicU64 = AtomicU64::new(0);
 static FAILED_LOGINS: AtomicU64 = AtomicU64::new(0);

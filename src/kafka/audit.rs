@@ -28,8 +28,6 @@ use crate::replica::Request;
 /// So a connection has this many lines, and then one more after each pause.
 const COMMIT_BURST: u32 = 100;
 const COMMIT_PAUSE: Duration = Duration::from_secs(60);
-/// A line has room for about so many.
-const NAMED_OFFSETS: usize = 100;
 const TIMING: [&str; 2] = ["consumer.heartbeat.interval.ms", "consumer.session.timeout.ms"];
 
 /// The changes that a request's present round asks for. Those whose outcome it never learns are logged when it is dropped.
@@ -284,7 +282,7 @@ fn describe_for_group(
             let offset = |(at, it): &(TopicPartition, Committed)| {
                 format!("{}:{}={}", name_of(at.topic, context.catalog), at.index, it.offset)
             };
-            Change::new("set offsets", group, join(offsets.iter().take(NAMED_OFFSETS).map(offset)))
+            Change::new("set offsets", group, join(offsets.iter().map(offset)))
         }
         _ => return None,
     })
@@ -362,6 +360,13 @@ fn list_edits(edits: &[(String, Edit)]) -> String {
     }))
 }
 
+/// It stops once it has more than a line's field takes.
 fn join(all: impl IntoIterator<Item = impl ToString>) -> String {
-    Vec::from_iter(all.into_iter().map(|it| it.to_string())).join(", ")
+    let (mut all, mut items, mut bytes) = (all.into_iter(), Vec::new(), 0);
+    while bytes < audit::MAX_FIELD_BYTES
+        && let Some(item) = all.next()
+    {
+        bytes += items.push_mut(item.to_string()).len();
+    }
+    items.join(", ")
 }

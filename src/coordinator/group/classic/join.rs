@@ -7,6 +7,7 @@ use super::{Classic, Member, Phase, memory_bytes_of};
 use crate::base::ids::Ticket;
 use crate::coordinator::group::timing::SESSION_MS;
 use crate::coordinator::group::{GroupError, Identity, Join, Reply, Step, Sync};
+use crate::format::group::ClassicMember;
 use crate::format::group::{ClassicGroup, Item};
 
 /// A new group waits until no member has come for this long, to save rebalances when many start at once.
@@ -74,7 +75,12 @@ impl Classic {
         let before = known.as_ref().and_then(|id| self.remove(id, superseded, step));
         let is_unchanged =
             before.as_ref().is_some_and(|before| before.protocols == member.protocols);
-        member.assignment = before.map(|before| before.assignment).unwrap_or_default();
+        let ClassicMember { protocols, assignment, .. } = before.unwrap_or_default();
+        member.assignment = assignment;
+        if is_unchanged {
+            // Replies that are still on their way share these bytes.
+            member.protocols = protocols;
+        }
         self.members.insert(member_id.clone(), Member::new(member, step.now));
         step.change_member(&member_id);
         step.changed.insert(Item::Group);

@@ -68,7 +68,7 @@ pub fn begin(
         let response = response.clone();
         Encoder::list(move |all| response.clone().with_members(all), members, describe_member)
     };
-    Ok(Streamed::single(version, respond, encode).into())
+    Ok(Streamed::single(version, respond, encode).charged_to_lane().into())
 }
 
 fn describe_member((id, instance_id, metadata): &Member) -> JoinGroupResponseMember {
