@@ -40,7 +40,7 @@ enum Action {
         #[command(flatten)]
         changes: Changes,
     },
-    /// Send a share group's dead letters back to the topics that they came from, each once
+    /// Send a share group's dead letters back to the topics that they came from
     Redrive(redrive::Args),
 }
 
