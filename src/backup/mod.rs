@@ -34,5 +34,6 @@ mod upload;
 pub mod verify;
 
 pub use self::restore::{Loss, Restorer};
+pub use self::rounds::round_period;
 pub use self::service::Backup;
 pub use self::survey::survey;

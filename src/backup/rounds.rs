@@ -26,8 +26,6 @@ use crate::job::Bucket;
 use crate::mail::backup::Status;
 use crate::tier::Ownership;
 
-/// A round begins so many times in an interval, which leaves it the rest for its uploads.
-const ROUNDS_PER_INTERVAL: u32 = 3;
 /// A node writes a further object once one has about this much.
 const OBJECT_BYTES: u64 = 4 << 30;
 /// The metadata is mirrored within about a second.
@@ -35,6 +33,11 @@ const MIRROR_PAUSES: [Duration; 20] = [Duration::from_millis(250); 20];
 
 /// The logs that a round has to leave as they were, each with the reason.
 type Behind = BTreeMap<LogId, String>;
+
+/// The time from one round to the next. It leaves a round the rest of the interval for its uploads.
+pub fn round_period(interval: Duration) -> Duration {
+    interval / 3
+}
 
 /// Runs until this node no longer leads.
 pub async fn run(
@@ -84,7 +87,7 @@ impl Rounds<'_> {
     async fn run(mut self, reporter: Sender<Status>) {
         let Session { nodes, shared, interval, .. } = *self.session;
         let (period, mut backoff, mut is_late) =
-            (interval / ROUNDS_PER_INTERVAL, Backoff::default(), false);
+            (round_period(interval), Backoff::default(), false);
         // The last leader may have been about to begin a round.
         let mut due = nodes.now() + period / 8;
         while nodes.sleep(due - nodes.now()).await.is_ok() {

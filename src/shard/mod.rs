@@ -43,7 +43,7 @@ use self::stalls::StallWatch;
 use self::stored_bytes::StoredBytes;
 use self::turn_times::TurnTimes;
 use crate::auth::Policy;
-use crate::backup::Backup;
+use crate::backup::{self, Backup};
 use crate::base::budget::Budget;
 use crate::base::ids::{Epoch, LogId, ShardId, Ticket};
 use crate::base::limits::Limits;
@@ -198,10 +198,14 @@ impl<P: Protocol> Shard<P> {
             starts,
             peers,
         } = plan;
-        let mirror = writer
-            .as_ref()
-            .filter(|_| layout.may_upload())
-            .map(|writer| Mirror::new(job_sender.clone(), has_objects, &writer.deleted_in_bucket));
+        let mirror = writer.as_ref().filter(|_| layout.may_upload()).map(|writer| {
+            Mirror::new(
+                job_sender.clone(),
+                has_objects,
+                &writer.deleted_in_bucket,
+                backup::round_period(limits.backup_interval),
+            )
+        });
         let backup = mirror.as_ref().map(|_| Backup::new(job_sender.clone(), limits));
         let service = service.map(|embed| embed(job_sender.clone(), &catalog));
         let lookup = Lookup::new(

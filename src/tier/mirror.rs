@@ -62,11 +62,18 @@ pub struct Mirror {
     due: Option<Moment>,
     rested_at: Moment,
     backoff: Backoff,
+    /// The backup waits for the copy, so a failed round is tried again as often as the backup's are.
+    max_pause: Duration,
 }
 
 impl Mirror {
     /// `deleted_logs` are the logs that were deleted before this start.
-    pub fn new(job_sender: JobSender, has_objects: bool, deleted_logs: &BTreeSet<LogId>) -> Self {
+    pub fn new(
+        job_sender: JobSender,
+        has_objects: bool,
+        deleted_logs: &BTreeSet<LogId>,
+        max_pause: Duration,
+    ) -> Self {
         Self {
             job_sender,
             has_objects,
@@ -77,6 +84,7 @@ impl Mirror {
             due: Some(Moment::default()),
             rested_at: Moment::default(),
             backoff: Backoff::default(),
+            max_pause,
         }
     }
 
@@ -108,6 +116,7 @@ impl Mirror {
                 }
                 Err(_) => {}
             }
+            self.backoff.until = self.backoff.until.min(now + self.max_pause);
             (self.round, self.rested_at) = (None, now + MIN_GAP);
         }
         let version = version.unwrap_or(self.version);

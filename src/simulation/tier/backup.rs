@@ -291,6 +291,17 @@ fn a_restore_needs_neither_the_first_copy_of_its_point_nor_an_inventory() {
 }
 
 #[test]
+fn a_new_topic_is_in_the_bucket_soon_after_a_long_outage() {
+    let mut ledger = tiered(1, &[]);
+    ledger.world.state().bucket.health = Health::Flaky(1);
+    ledger.fill(0, 5, 100);
+    ledger.idle(70);
+    ledger.world.state().bucket.health = Health::Good;
+    ledger.idle(45);
+    assert_eq!(lose_the_disk(&mut ledger).0, [5]);
+}
+
+#[test]
 fn the_bucket_has_no_record_that_a_power_cut_takes_from_an_async_topic() {
     let mut ledger = tiered(1, &[("flush.mode", "async"), ("flush.ms", "10000")]);
     ledger.stop();
