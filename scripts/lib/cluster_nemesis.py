@@ -1,6 +1,10 @@
 """The faults that befall a real cluster. Each one ends with all nodes running and connected.
 
 None of them is a crash in the history, so the checker excuses no loss at all.
+
+librdkafka resends a broker's unanswered batches when Metadata leaves that broker out, even with
+retries=0. So a Duplicate without idempotence can mean that a node dropped a leader from Metadata
+too soon.
 """
 
 import contextlib

@@ -2,6 +2,13 @@
 
 Any run that fails ends the comparison, so every figure comes from a run in which the broker
 accepted every request.
+
+The topic settings flush.mode and partition.groups are dropped for a peer. With a peer, fixed-rate
+after many-producers runs at half of the peer's median rate. --disk-budget needs the kernel's I/O
+controller, holds 2 GiB, and does not go with a peer. Where io_uring is blocked, fio uses libaio.
+
+The bare server runs for workloads with requests under 64 KiB at acks=all, and no consumers, TLS,
+neighbour or topic settings. KEELMQ_BARE names a binary to use instead of building it.
 """
 
 import argparse

@@ -1,5 +1,10 @@
 """Runs real clients against a real broker that is killed, paused, and robbed of its disk space and
-its power. The checker in tests/history then judges what the clients saw."""
+its power. The checker in tests/history then judges what the clients saw.
+
+A round also fails if a client is not served within a minute of a fault, if an error has no fault to
+explain it, or if `keelmq check` finds damage. The broker's shards and driver change at each start.
+After a power cut, an unsynced probe must really be lost.
+"""
 
 import argparse
 import contextlib

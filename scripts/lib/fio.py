@@ -1,4 +1,7 @@
-"""The rates of a disk that a broker's figures are divided by."""
+"""The rates of a disk that a broker's figures are divided by.
+
+Only compressed bytes count towards a broker's share of a rate.
+"""
 
 import enum
 import json

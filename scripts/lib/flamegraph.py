@@ -2,6 +2,13 @@
 With --waiting the graph is of the time off the CPU, and with --spikes of only the spikes' moments.
 
 The stacks are saved beside the picture, in a .folded file, for --from and --diff.
+
+An inlined function counts as its caller. For a workload with `messages`, the profile is of the
+read, and needs `-- --restart=false`. --spikes exits with 1 if there are none.
+
+With --waiting the widths add up to more than the run, and the time from a wake-up until the thread
+gets a CPU counts as asleep. Waits that began before the recording, and pauses of the whole virtual
+machine, are not shown.
 """
 
 import argparse

@@ -1,7 +1,8 @@
 """Injects each cause of a latency spike into real keelmq processes, under `keelmq bench`, and
 checks that the report names it.
 
-The status is 1 if a cause is right in fewer than 9 trials of 10.
+The status is 1 if a cause is right in fewer than 9 trials of 10. The JSON has `passed` and
+`causes`, each with `right`, `wrong`, `no_spike`, `said_instead` and `trials`.
 """
 
 import argparse

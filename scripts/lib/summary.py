@@ -2,6 +2,19 @@
 
 A ratio is taken within each round, between runs that were seconds apart, and the table shows the
 median of those. A machine that drifts moves both sides of such a ratio together.
+
+In summary.json a figure is null, or has `median`, `min`, `max` and `rounds`. The summary has
+`nodes` and `workloads`. Each workload has its settings in `workload`, `fio` (`commits_per_s`,
+`sequential_bytes_per_s`, `sequential_read_bytes_per_s`), `brokers`, and `bare`, which is null or
+has the fields of a broker:
+
+- `name`, `nodes`, `replicas`, `peak_rss_bytes`, `generator_limited_rounds` and `warnings`.
+- `messages_per_s`, `bytes_per_s`, `compression_ratio` and `cpu_us_per_message`, as in a run.
+- `p50_us` and `p99_us`, of the acknowledgement, or of the fetch for consumers alone.
+- `neighbour_requests_per_s`, which the broker answered for the workload's neighbour.
+- `messages_per_fio_commit`, `share_of_fio_sequential` and `share_of_fio_read`.
+- `keelmq_rate_ratio`, `keelmq_p99_ratio` and `keelmq_cpu_ratio`: keelmq's figure divided by this
+  broker's.
 """
 
 import re

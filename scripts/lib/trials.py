@@ -1,4 +1,7 @@
-"""One trial of spikes.sh: a benchmark with an injection in its middle, and the verdict on it."""
+"""One trial of spikes.sh: a benchmark with an injection in its middle, and the verdict on it.
+
+The verdict is on the spike that overlaps the injection longest.
+"""
 
 import contextlib
 import json

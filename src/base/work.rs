@@ -2,6 +2,9 @@
 //!
 //! Work is estimated from counts and sizes, and not read from a clock. So it costs nothing to
 //! measure, and the simulator cuts work into the same slices as a real machine does.
+//!
+//! Some work cannot be split: decoding one request, one lz4 or snappy block, zstd above level 19,
+//! one uncompressed batch, copying the state that a reply lists, and the reply to a Fetch.
 
 use std::ops::{Add, AddAssign, Mul};
 

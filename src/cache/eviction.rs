@@ -6,6 +6,9 @@
 //!
 //! A page from the bucket is dear to load again, and is read far ahead. So until it is read it waits in a third queue,
 //! which loses it only after as many admissions as the pool has pages.
+//!
+//! By default the idleness of a far page counts 32 times over, so a scan of old data recycles its
+//! own few pages.
 
 use rustc_hash::FxHashMap;
 

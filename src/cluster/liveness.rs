@@ -2,6 +2,8 @@
 //!
 //! Each shard of a node pings this one on its own link, and the shard here that has that link tells the others
 //! when that changes. A node is up when all of its shards are heard, so one that is stuck cannot hide behind the rest.
+//!
+//! A shard pings every other node ten times a second.
 
 use std::collections::BTreeMap;
 

@@ -1,4 +1,8 @@
 //! The links on which a shard sends: two to each other node, made anew whenever either ends.
+//!
+//! There are two so that no vote waits behind records. The receiver routes packets by log, so nodes
+//! may differ in their shards. Peers and followers have memory of their own, because waiting behind
+//! clients could make two nodes wait for each other.
 
 use std::io;
 

@@ -14,6 +14,11 @@
 //! Then the journal starts at the noted position. Appends go on throughout: each step takes a few logs in
 //! a turn, and adds little to any one round of the journal. If a log fails, the
 //! journal may have the only copy of its bytes, so it is not freed until that log is deleted.
+//!
+//! A checkpoint starts when the journal is half full, when twice its size has been appended, a
+//! second after appends pause, and otherwise every 30 s. One that finds the journal full commits
+//! directly. Carrying the partial block in the journal spares a quiet topic the padding. After 30
+//! idle seconds a log is padded, and gives back its pages and files.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;

@@ -8,6 +8,10 @@
 //! logs/UUID/N-E.object       packs; in a cluster N-E-LEADER_EPOCH.object
 //! logs/UUID/keys/E-N.keys    compacted files of the key index; in a cluster E-N-NODE.keys
 //! ```
+//!
+//! `E` is the epoch of the start that uploaded an object, or in a cluster the founder's epoch. A
+//! restore adds a *cut* to each partition of an inventory: its new epoch, and the offset at which
+//! the restored records end. An index file of an earlier epoch covers nothing from there on.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;

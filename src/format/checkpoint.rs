@@ -1,4 +1,6 @@
 //! A log's checkpoint: all that the log adds up to at one position. Two files hold the last two.
+//!
+//! The files are written in turn, and the valid one with the higher sequence counts.
 
 use std::collections::BTreeMap;
 

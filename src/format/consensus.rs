@@ -7,6 +7,9 @@
 //! ```text
 //! control payload = CRC u32 | postcard( Control )
 //! ```
+//!
+//! An empty batch may lie beyond its partition's end, and then uses up the offsets before it too. A
+//! checkpoint has the pending entries, so recovery reads nothing before the checkpoint's end.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;

@@ -6,6 +6,42 @@
 //!
 //! Integers on disk are little-endian. The CRC starts from a [`Seed`] that says where the bytes
 //! belong, so that a stale or misplaced copy does not pass.
+//!
+//! The CRC covers the seed, which is not stored, the first 12 bytes and the body. A higher version
+//! means a newer format, unless the CRC is right for a known one. A body that is named by a Rust
+//! type is that type in postcard's encoding. A *place* is a position in the file.
+//!
+//! ```text
+//! magic  holds                     seed                            body
+//! KMQM   metadata snapshot         none                            metadata::Snapshot
+//! KMQD   metadata changes          cluster id, epoch, place        list of metadata::Change
+//! KMQG   metadata group's record   none                            metadata::Proposal
+//! KMQJ   journal header            journal number                  journal::Header
+//! KMQR   journal round             header's salt, epoch            journal position, records
+//! KMQS   segment header            log id, segment number          empty
+//! KMQO   cell of the offsets       log id, partition, chunk, place items
+//! KMQB   cell of the batches       the same                        items
+//! KMQA   cell of the aborts        the same                        items
+//! KMQC   checkpoint                log id                          checkpoint::Checkpoint
+//! KMQF   manifest                  log id                          manifest::Manifest
+//! KMQP   pack header               log id, pack number             empty
+//! KMQE   pack cell                 log id, pack number, kind,      entries, a node or a
+//!                                  place                           footer's head
+//! KMQT   object header             log id, object number           footer's start and size, u32
+//! KMQI   inventory                 log id                          bucket::Inventory
+//! KMQH   restore point             none                            backup::Point
+//! KMQU   index of a backup object  object's name                   list of backup::Extent
+//! KMQW   owner                     none                            bucket::Owner
+//! KMQN   claims                    none                            bucket::Claims
+//! KMQX   scratch chunk             log id, file number, place      sorted rows of u64
+//! KMQV   live set                  log id                          store::LiveSet
+//! KMQK   key index header          log id, file's epoch and        keys::Header
+//!                                  number, zero
+//! KMQL   key index block           log id, file's epoch and        slots, filter lines, fences
+//!                                  number, block number            or items
+//! ```
+//!
+//! A pack cell's *kind* is 0 in a pack, 2 in a footer, and 1 in a footer of format 1.
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;

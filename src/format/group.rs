@@ -1,6 +1,9 @@
 //! What the group coordinator stores: keys and values of a compacted log, in postcard's encoding.
 //! What can be large is counted by reference, so that a reply shares it with the coordinator.
 //! A later version adds variants, and a key without a value removes what it names.
+//!
+//! Format 1 stores no epochs since which a KIP-848 member has held its partitions. The member's own
+//! epoch then stands for them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;

@@ -2,6 +2,24 @@
 //!
 //! Items are packed into 512-byte cells, each an envelope, so an item's file and its place there are
 //! computed from its number, and one sector is enough to check it.
+//!
+//! ```text
+//! file         an item has these fields, of 8 bytes each                       items in a cell
+//! P-C.offsets  for 64 offsets: a bit for each that ends a batch, and the count of           31
+//!              the batches before them
+//! P-C.batches  for a batch: its frame's position, the partition's bytes so far, its         15
+//!              greatest timestamp so far, and its own times (see time.rs)
+//! P-C.aborts   for an aborted transaction: its producer id, its first offset, its           15
+//!              marker's offset, and the first offset of any that was still open
+//! ```
+//!
+//! Offset `o` is in batch `count + popcount(bits below o % 64)` of item `o / 64`. The offsets of an
+//! empty batch count as one. The greatest timestamp so far only rises, so a look-up by time is a
+//! binary search, and it reads a batch only if the batch's own times do not decide.
+//!
+//! A file has 4 MiB. The index costs 34 bytes a batch and a quarter of a byte a record. Items after
+//! the last whole block are in the checkpoint, each field as a zigzag varint of its difference from
+//! the item before.
 
 use super::envelope::{self, Envelope, FormatError, Seed, u64_at};
 use super::time::BatchTime;

@@ -7,6 +7,11 @@
 //!
 //! A journal position only grows; the round lies at that position modulo the ring's size. A round
 //! never wraps: it runs on into spare space after the ring.
+//!
+//! The valid header with the higher sequence says where replay starts, and each start makes a new
+//! salt. The file is zeroed once and then recycled, because syncing blocks that were written before
+//! commits no file system metadata. A round takes whole blocks, because a smaller write could tear
+//! the block that holds the previous round.
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;

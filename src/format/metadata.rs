@@ -2,6 +2,11 @@
 //!
 //! The snapshot arrives by a rename, so it is never torn. Each record is synced before the next is
 //! written, so only the last can be.
+//!
+//! The snapshot is replaced at every start, and when the records have outgrown it. Its *epoch*
+//! counts the directory's starts, and a journal's epoch overrules that of older metadata. Broker
+//! settings are pairs of Kafka's name and a value in text, and a `Change::BrokerSettings` replaces
+//! all that clients have set.
 
 use std::collections::{BTreeMap, BTreeSet};
 

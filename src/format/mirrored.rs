@@ -4,6 +4,9 @@
 //! The original is written first and the copy after it, and nothing acts on a change until both are
 //! durable. So after a crash either will do, and whoever finds that they differ makes them agree.
 //! No crash leaves the original behind the copy: that is damage, such as an old file put back.
+//!
+//! The original counts, unless it is not valid or is behind the copy. A snapshot and a manifest are
+//! compared by their sequence numbers, and a live set by its `end`.
 
 use super::envelope::FormatError;
 use super::manifest::Manifest;

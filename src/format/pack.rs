@@ -10,6 +10,9 @@
 //!
 //! Frames and cells are those of segments and indexes. Compaction leaves gaps between offsets, so
 //! each entry also has the offset after its batch, and an offset is found by binary search.
+//!
+//! A pack's frames have epoch zero, and a cell has 12 entries. In place of a durable position, a
+//! frame has one more than the first offset of its transaction if that was aborted, or else zero.
 
 use serde::{Deserialize, Serialize};
 

@@ -7,6 +7,9 @@
 //!   lies in consecutive batches of [`CHUNK_ENTRIES`] each.
 //!
 //! Neither has keys, so compaction keeps all of their records.
+//!
+//! A hidden partition's number is an ordinary partition's with bit 27 set for the state, or bit 28
+//! for the delays. A share group's members are records of the topic `#groups`.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;

@@ -8,6 +8,20 @@
 //! it marks padding, a clock frame or a [control frame](super::consensus). A frame's CRC covers the log's id, the frame's position, its header,
 //! and the start of the batch up to the batch's own CRC, which covers the rest. So appending never reads
 //! the records again.
+//!
+//! Each block is written once. These are the tags and payloads of frames without a batch:
+//!
+//! ```text
+//! 0xffffffff  padding                         zeros up to the next block boundary
+//! 0xfffffffe  padding that seals the segment  the same
+//! 0xfffffffd  clock frame                     Unix seconds as a u32, rounded up
+//! 0xfffffffc  control frame                   CRC u32 | postcard( Control )
+//! ```
+//!
+//! The CRC is over 65 bytes, of which the last 21 are the start of the batch. Padding has zeros
+//! there, and a clock frame has its time. A batch is stored as the client encoded it, with the base
+//! offset and the leader epoch filled in. Its greatest timestamp and its CRC change only if that
+//! timestamp was wrong, or for `LogAppendTime`.
 
 use bytes::Buf;
 

@@ -3,6 +3,20 @@
 //! A record with a value is an *entry*, named by its offset. A map's has a key too. A record may have
 //! one header, without a name, whose value is a [`Note`] in postcard's encoding. Sets of offsets are
 //! in Roaring's portable 64-bit format.
+//!
+//! A record without a note makes its entry live, if it has one. The other notes mean:
+//!
+//! - `Ends` does that too, and ends the entry that it names.
+//! - `Staged` does nothing by itself.
+//! - `Commits` makes a set of staged entries live, and ends another set. In a transactional batch
+//!   it counts only if that batch is committed.
+//!
+//! A map's record with a key and no value says that no earlier entry of that key is live. A map's
+//! timestamps are not times: each is where the log ended when the record was made, which orders the
+//! records of a key.
+//!
+//! The live set, in the file `roster`, cannot be made again from the log, which may have lost the
+//! records that ended an entry. The store's transactional ids are `#store-N`.
 
 use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};

@@ -1,5 +1,7 @@
 //! What the transaction coordinator stores in its compacted log. The key is the transactional id,
 //! and the value a [`Stored`] in postcard's encoding. A key without a value removes the id.
+//!
+//! A value of format 1 ends before the transaction's number.
 
 use std::collections::BTreeSet;
 

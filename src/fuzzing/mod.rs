@@ -2,6 +2,9 @@
 //!
 //! An input's first byte picks one of its target's parsers. A check fills in the checksums before it
 //! parses, so that a mutation reaches what lies behind them. It panics if a property does not hold.
+//!
+//! Each target starts from valid inputs. What a parser accepts must survive a round trip, or agree
+//! with `kafka-protocol` and the codec's own library.
 
 mod backup;
 mod batch;

@@ -1,4 +1,4 @@
-//! Puts an input inside an envelope, by the magic and the seed that `docs/formats.md` gives.
+//! Puts an input inside an envelope, by the magic and the seed that `format/envelope.rs` lists.
 
 use super::LOG;
 use crate::format::checksum::crc32c;

@@ -3,6 +3,9 @@
 //! Adding an item only appends it to a list. Items are linked when they are written, and the first
 //! write fixes the number of slots, by how many items the file is likely to get. So a quiet log takes
 //! bytes, and has no file at all.
+//!
+//! A start drops unsealed files and indexes their records again, so no half-written file is ever
+//! trusted.
 
 use std::sync::Arc;
 use std::time::Duration;

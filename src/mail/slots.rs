@@ -3,6 +3,9 @@
 //! A connection does best on the shard that owns its traffic, where no request crosses a mailbox.
 //! But most of a small request's cost is its socket's, so connections must also stay spread out:
 //! one hot topic should not draw them all to one core.
+//!
+//! A connection whose requests all go to another shard moves there, unless that would unbalance the
+//! shards by more than a quarter.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};

@@ -11,6 +11,9 @@
 //!
 //! The last batch stays even if it is emptied, so that a consumer's position reaches the end. A batch
 //! that would grow much by being compressed again stays whole, and so do the tombstones after it.
+//!
+//! The hash is keyed, and has 128 bits. Each partition is read twice. Partitions with small batches
+//! share pages, so a log of n partitions may be read 2n times.
 
 use std::ops::Range;
 

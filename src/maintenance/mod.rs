@@ -14,6 +14,10 @@
 //!
 //! No job changes a file that a manifest names, so a crash at any point leaves only obsolete files. While a
 //! log is being rewritten its retention passes drop nothing, and while it has a draft it is not swept.
+//!
+//! The worker's thread is named `janitor`, and has a low priority. It runs one job of each kind at
+//! a time, so that a long rewrite never holds up a removal. A rewrite or an upload waits until its
+//! segments' transactions have ended, and then marks each aborted batch in its frame.
 
 mod compact;
 mod due;

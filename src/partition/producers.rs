@@ -7,6 +7,9 @@
 //! Both rely on the first batch to arrive being the oldest that the producer has in flight. So when that
 //! one is refused for a reason that passes, a *placeholder* keeps its turn. A batch that is too large
 //! may come again in pieces, or never, so its placeholder lapses.
+//!
+//! In a cluster, a producer that a partition has never seen has to start at sequence 0. Otherwise
+//! its second batch could overtake its first at a failover.
 
 use std::cmp::Ordering;
 use std::collections::BTreeMap;

@@ -1,4 +1,6 @@
 //! What every step of a run shares, and the checks that stop a run early.
+//!
+//! A run stops when free space falls to 512 MiB plus two seconds of writing.
 
 use std::sync::atomic::AtomicBool;
 

@@ -1,6 +1,9 @@
 //! What a broker takes outside its process: space on disk, and the kernel's page cache.
 //!
 //! The broker may be running, so a file that goes away during a walk counts for nothing.
+//!
+//! Space is the blocks allocated in its directory, and the page cache is what `mincore` finds of
+//! those files.
 
 use std::collections::BTreeSet;
 use std::fs::{DirEntry, File};

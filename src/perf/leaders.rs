@@ -3,6 +3,9 @@
 //! The generator's connections are tied to the leaders that it began with. It does not follow a new
 //! leader, because figures that span an election describe neither a healthy cluster nor a failover.
 //! So a change ends the run, with an error that names it and has a report of the time before. A lone broker is spared these requests.
+//!
+//! The load begins once all replicas are in sync. Each connection goes to one leader, so there must
+//! be at least as many connections as leading nodes.
 
 use std::collections::BTreeSet;
 use std::sync::atomic::AtomicBool;

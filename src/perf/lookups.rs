@@ -2,6 +2,9 @@
 //!
 //! They go one at a time, as `keelmq find` sends them by default, and each answer is checked. The
 //! broker is otherwise idle, so the rise of its count of disk reads is that look-up's.
+//!
+//! A round has hits, hits among the last 10,000 messages, and misses. *Scan / hit* in the report
+//! divides the time to read the whole topic by a settled hit's median.
 
 use std::ops::Range;
 use std::path::Path;

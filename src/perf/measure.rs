@@ -1,4 +1,8 @@
 //! Sums a run's slices into its report, and judges whether the figures can be trusted.
+//!
+//! With `acks=0`, a message counts once the socket has taken it. Latency has one entry for each
+//! request. Requests that are still unsent a second after the end are reported as such, and enter
+//! the histogram with the time that they had waited.
 
 use std::time::Duration;
 

@@ -1,6 +1,9 @@
 //! Gathers a run's spikes, and has each explained by the flight recorder of the node that it waited for.
 //!
 //! A recorder is read only after a slow request, so a calm run is not disturbed.
+//!
+//! A report lists up to 1,000 spikes. For other brokers than keelmq, the cause is `generator` or
+//! `unexplained`.
 
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::ops::Range;

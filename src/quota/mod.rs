@@ -4,6 +4,9 @@
 //! that all shards share: a [`Meter`] for each rate, and an [`Account`] for each user. A connection looks
 //! its meters up in the [`Registry`] when it starts, and again only if the table or its client id changes.
 //! So the registry's lock is on no request's path.
+//!
+//! A rate must be above 0, and only `request_percentage` and `controller_mutation_rate` may have a
+//! fraction. The debt of `request_percentage` is capped so that heartbeats get through.
 
 mod account;
 mod client;

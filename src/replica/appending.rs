@@ -1,4 +1,6 @@
 //! Appends a producer's batch, and decides when it may be acknowledged.
+//!
+//! An async log starts its commit after half of `flush.ms`.
 
 use std::time::Duration;
 

@@ -7,6 +7,8 @@
 //! A device serves its queue about in order, so a small commit waits for all that is in flight. While any
 //! shard makes small commits, the other two classes therefore share a *window*: the bytes that the device
 //! has been measured to get through in a few times its quickest commit. One operation may always be in flight.
+//!
+//! Maintenance and the key index's writes are outside the window.
 
 use std::collections::VecDeque;
 use std::sync::Arc;

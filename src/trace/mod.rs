@@ -9,6 +9,12 @@
 //!
 //! - No event has a key, a value or a header of a message.
 //! - A cause is named only if recorded events account for at least half of the wait.
+//!
+//! A shard records requests that do not wait on purpose, stalls with the kernel's counters,
+//! commits, waits for memory, throttling, elections and background jobs. Each kind has its own
+//! ring, so a flood of one hides no other. The broker cannot see a request that waits in its
+//! socket. Instead, for a second after each request, a shard wakes every 5 ms and notices if it is
+//! late.
 
 mod cause;
 mod event;

@@ -1,4 +1,9 @@
 //! keelmq beside SQLite, redb and fio. They take turns in each round, each in a new directory.
+//!
+//! - Synced pushes of 1 KiB run for 2 s. SQLite (WAL, `synchronous=FULL`, one connection) and redb
+//!   commit a transaction for each.
+//! - A buffered bulk load writes 2 GiB through `extend`, including the last sync.
+//! - Map reads make random hits for 2 s, among 100,000 keys of 16 bytes with values of 96.
 
 use std::collections::BTreeMap;
 use std::path::Path;

@@ -1,4 +1,4 @@
-//! Measures the embedded store. `docs/store.md` says what each figure is.
+//! Measures the embedded store. `compare.rs` and `memory.rs` say what each figure is.
 
 mod compare;
 mod memory;

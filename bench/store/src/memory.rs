@@ -1,4 +1,6 @@
 //! A large container is written, reopened and read, by a store with the default memory.
+//!
+//! The reading iterates over everything, and makes 100,000 single calls of each kind.
 
 use std::path::Path;
 use std::time::Instant;

@@ -6,6 +6,9 @@
 //!
 //! A commit waits only while appends arrive without waiting for each other's acknowledgements. So a lone
 //! producer, who would have nobody to share the commit with, never waits for a timer.
+//!
+//! A slow commit does not count as a stall if it overlaps the shard's own bulk writes, checkpoint
+//! or long turn.
 
 mod interval;
 

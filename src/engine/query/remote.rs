@@ -2,6 +2,9 @@
 //!
 //! So its reads are few and long, and a query waits for them only briefly: it is better told to try
 //! again than left holding up the local partitions of its fetch.
+//!
+//! A sequential reader has up to an eighth of its shard's memory in flight, at most 64 MiB, in
+//! requests of up to 8 MiB.
 
 use std::ops::Range;
 use std::time::Duration;

@@ -2,6 +2,9 @@
 //!
 //! A reply holds its share until the consumer has taken it, so slow consumers fill any budget that they
 //! can reach. They have one to themselves, and another is kept for those at the tail.
+//!
+//! A consumer is slow if its next fetch comes later than 0.1 s, plus 0.1 s for each MB of its last
+//! reply. A connection's first read of a backlog is smaller while other new consumers hold much.
 
 use crate::base::budget::{Budget, Usage};
 use crate::replica::Reader;

@@ -5,6 +5,9 @@
 //! ```
 //!
 //! Items are written as they come, and the slots when the file is sealed.
+//!
+//! A block has 1,020 slots or 127 items. A link has an item's number in its low 19 bits, and the
+//! other 13 are a Bloom filter of the chain that starts there.
 
 use serde::{Deserialize, Serialize};
 

@@ -1,4 +1,14 @@
 //! The items of the key index, which both kinds of file hold.
+//!
+//! ```text
+//! item = hash [8] | timestamp [8] | offset [8] | partition [4] | link, or zero in a fence [4]
+//! ```
+//!
+//! The hash is SipHash-1-3, keyed by the log's id, of the header name's length in one byte, the
+//! name and the value. A key has an empty name. One item, whose hash is that of no bytes, stands
+//! for all of a message's indexed headers after the first 1,024.
+//!
+//! Slots and filter lines are in the order of hashes: of `n`, a hash has number `hash × n / 2⁶⁴`.
 
 use std::cmp::{Ordering, Reverse};
 

@@ -7,6 +7,10 @@
 //! The filter is a blocked Bloom filter, whose lines are in the order of their hashes. So all three
 //! parts are written in one pass. In a block of items, each field is a zigzag varint of its
 //! difference from the item before.
+//!
+//! A block of the filter has 63 lines. A hash sets 7 bits of one line, and the filter has 10 bits
+//! for each hash. A block of the directory has 127 *fences*, each the last item of a block of
+//! items.
 
 use serde::{Deserialize, Serialize};
 

@@ -6,6 +6,9 @@
 //!
 //! A lane starts with one thread, and grows to its bound as it finds them all busy. The threads have
 //! the driver's CPUs and priority. Dropping the pool waits for all that it was given.
+//!
+//! The threads are named `disk-shard-N`. Under a limit on threads, the pool works with as many as
+//! it gets.
 
 mod calls;
 

@@ -8,6 +8,8 @@
 //!
 //! A record that was acknowledged with `acks=1` shows only after its sync. A fetch that would miss one
 //! waits once at a *barrier*, and probes again.
+//!
+//! Partitions take turns if each would get under 64 KiB.
 
 use std::time::Duration;
 

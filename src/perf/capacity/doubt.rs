@@ -1,5 +1,13 @@
 //! Decides whether a result is the server's own. Where the generator or other load on the machine
 //! made a rate miss, the result is *inconclusive*: what was carried is only a lower bound.
+//!
+//! A miss is in doubt if the generator or shared CPUs were the bottleneck, if most slow requests
+//! had the cause `generator` or, on a single node, `cpu_contention`, or if other programs took more
+//! than 0.2 of a core and 5% of the CPUs. Other load does not excuse a saturated disk, or a target
+//! below the disk's median commit.
+//!
+//! A report is inconclusive if its best search is, or one with more shards or a node down, or a
+//! sustained run that only such misses have spoiled.
 
 use super::report::{Cause, Doubt, Limit, Report, Search, SpikeCause, Sustained, Trial, Verdict};
 use super::{drift, search, verdict};

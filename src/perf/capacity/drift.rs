@@ -1,4 +1,7 @@
 //! A sustained run's rate, and what its intervals add up to.
+//!
+//! The run has about 120 intervals, each of which writes a new topic and deletes it. The report
+//! compares the medians of the first and the last tenth.
 
 use super::report::{Goal, Interval, Level, Sustained};
 use super::search::rounded;

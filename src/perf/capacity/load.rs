@@ -2,6 +2,9 @@
 //!
 //! Each trial writes to new topics, is cut short if it would overflow the space, and ends only when
 //! its topics are deleted. So any number of trials fit in the same space.
+//!
+//! Another broker than keelmq may keep a deleted topic for a minute, so a trial waits for that
+//! where the space needs it.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};

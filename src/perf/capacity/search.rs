@@ -3,6 +3,9 @@
 //! The search starts at what the disk could carry, and closes in between the highest rate that has
 //! passed and the lowest that has failed. One trial can be lucky or unlucky, so a rate *fails* only
 //! when it misses twice or is plainly too much, and the answer is a rate that has passed twice.
+//!
+//! It goes no lower than 100 requests a second. The answer is then offered without the readers, to
+//! tell what CPU each kind costs.
 
 use super::report::{Goal, Trial};
 

@@ -1,5 +1,8 @@
 //! The order of a test's loads: a search for each count of shards, a sustained run, and a search
 //! with one node down. The node goes last, because the test cannot bring a stranger's back.
+//!
+//! A node that goes down or comes up during a search ends the test, and an election counts as a
+//! miss.
 
 use std::time::{Duration, Instant};
 

@@ -1,4 +1,13 @@
 //! Judges the figures: what stopped a rate, and whether a server is accepted.
+//!
+//! The verdict is drawn from the lowest rate that failed. The most used resource is named if it was
+//! 80% used, or 60% if the broker fell behind the rate. Otherwise the bottleneck is the disk's
+//! reads, if only the cold readers fell behind. Failing that, these apply in order:
+//!
+//! - The sync latency, if two commits of the size that the rate needs exceed the target at p99.
+//! - The generator or shared CPUs, if the generator's own lateness was half of the p99.
+//! - The cluster, if a running one fell behind, since its disks and CPUs cannot be seen from here.
+//! - Latency spikes.
 
 use super::report::{
     Acceptance, Bottleneck, Limit, Probe, Report, Search, SpikeCause, Trial, bandwidth,

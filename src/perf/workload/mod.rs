@@ -1,5 +1,10 @@
 //! What load to offer. One table, [`SETTINGS`], is behind both the keys of a workload file and the
 //! flags that override them, so the two cannot drift apart.
+//!
+//! `messages` must be a multiple of `batch`, and consumers need values of at least 16 bytes. With
+//! `keys` and `cleanup.policy=compact`, a run waits for compaction, and each partition may have
+//! only one producer. With `preload` and `rate`, the consumers get only the CPU time that the
+//! producers leave. A `neighbour` does not go with `preload` or `messages`.
 
 mod file;
 mod neighbour;

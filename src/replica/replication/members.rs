@@ -2,6 +2,11 @@
 //!
 //! A new replica is a learner until it is in sync. Voters change through a joint configuration, and the ones
 //! that are no longer wanted go only when all that are wanted can vote. So no step lessens the copies that count.
+//!
+//! The metadata's assignment has a version, and lists the wanted replicas before those that are
+//! leaving. The version is part of the entry that swaps the voters, so a leader with older metadata
+//! undoes nothing. When just the wanted replicas vote and all are in sync, the leader reports the
+//! version as *settled*. Only that record makes the leaving replicas delete their files.
 
 use crate::base::ids::ReplicaId;
 use crate::format::cluster::Assignment;

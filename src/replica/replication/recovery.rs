@@ -1,6 +1,22 @@
 //! A replica that goes on alone, because an operator has declared most of the others lost.
 //!
 //! It cannot know how far they had got. So it skips the epochs and the offsets that they may have used.
+//!
+//! This is the one step that Raft does not vouch for. The node that `keelmq cluster recover` asks
+//! collects what every survivor holds, and for each log without a majority picks the replica that
+//! would win an election. Then:
+//!
+//! - If the metadata has no majority, its best replica is told directly to go on as the only voter.
+//!   The others follow it as learners.
+//! - One record of the metadata removes the lost nodes, gives the survivors new blocks of producer
+//!   ids, and leaves each such log to its best replica.
+//! - That replica makes itself the only voter, 65,536 epochs later. It appends an empty batch that
+//!   skips 2⁴⁴ offsets to each partition, and only then a frame with its new members. So a crash in
+//!   between repeats the step, and gives no offset twice.
+//!
+//! Coordinators and partitions may each have lost their last records. So all earlier transactional
+//! producers are fenced, and a transaction that is still open 30 s after all coordinators have had
+//! a leader is aborted by its participant.
 
 use serde::{Deserialize, Serialize};
 

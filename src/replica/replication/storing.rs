@@ -1,4 +1,9 @@
 //! Stores what Raft has decided, and applies what it has committed.
+//!
+//! Nothing that has been applied is ever undone. When a new leader overrules pending entries, the
+//! follower appends a *cut* and leaves their frames in place, since no block is written twice.
+//! Votes are frames too, and so share the commit. A follower verifies a frame's checksums, epoch
+//! and offsets, and confirms it once it is synced.
 
 use std::ops::{Range, RangeInclusive};
 

@@ -4,6 +4,11 @@
 //! has all that is committed. From then on the links' pings stand in for its heartbeats: a packet for the group
 //! wakes it, and so does any change in the state of a member's node. A follower that wakes to find its leader's node
 //! down does not wait out its timer, which has stood still.
+//!
+//! A group sleeps after 300 ms without work. A node is down after 500 ms of silence, or when its
+//! link ends. That wakes its groups 64 at a time, starting with those of coordinators and waiting
+//! clients. Replicas stand for election 100 ms apart in the order of their placement, so no vote is
+//! split.
 
 use std::mem::take;
 use std::time::Duration;

@@ -1,4 +1,8 @@
 //! What a leader decides on old records for all replicas: where a partition starts, and which objects there are.
+//!
+//! Retention and DeleteRecords are entries, so a partition's start never goes back. Each replica
+//! seals and compacts by itself, which saves a round trip. Retention and compaction wait a minute
+//! for a lagging follower.
 
 use super::state::{Context, Local, Replication, Service};
 use crate::base::ids::{LeaderEpoch, Ticket};

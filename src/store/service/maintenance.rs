@@ -3,6 +3,9 @@
 //! What lies before the first needed entry is trimmed, which copies nothing, and is all that a queue
 //! needs. The log is compacted only once it is more than half dead, so each byte that is written is copied
 //! about once at most.
+//!
+//! The live set is saved after about 4 MiB of changes, and opening a container replays what
+//! follows.
 
 use std::mem::replace;
 use std::rc::Rc;

@@ -21,6 +21,7 @@ pub enum Kind {
     AbortedRead,
     /// Only part of a transaction counts.
     Torn,
+    /// A partition's start went back.
     StartWentBack,
     /// A partition was said to end before a record that had been acknowledged.
     StaleEnd,
@@ -34,6 +35,7 @@ pub enum Kind {
     Early,
     /// Two workers held one record at once.
     TwoHolders,
+    /// A hard limit on memory was passed.
     OverBudget,
     /// The faults stopped, and the broker did not get going.
     NoProgress,

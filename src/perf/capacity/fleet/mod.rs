@@ -3,6 +3,11 @@
 //! Only finished, conclusive reports with the most common settings count. A figure is an outlier by
 //! its distance from their median, in units of their median absolute deviation, so that the faulty
 //! machines do not move the yardstick that they are measured by.
+//!
+//! The spread is no less than a floor: 5% of the median for rates, 10% for CPU and a commit's p50,
+//! 20% for an idle round trip, and 30% for a p99. The commits that are compared are those of one 4
+//! KiB write. If only the generator made a report inconclusive, its probes of the disk still count
+//! towards the medians.
 
 mod profile;
 

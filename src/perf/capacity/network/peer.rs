@@ -1,5 +1,7 @@
 //! The side of a network test that measures: round trips on an idle path, and then beside a flood
 //! in each direction.
+//!
+//! The flood has four TCP connections. A direction is inconclusive if either side was 90% busy.
 
 use std::io;
 use std::net::{Shutdown, TcpStream, ToSocketAddrs};

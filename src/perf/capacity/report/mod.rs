@@ -1,5 +1,8 @@
 //! The result of a test. These types are the JSON that `keelmq capacity --json` prints, so a field
 //! keeps its name and meaning, and a new one needs a default.
+//!
+//! `peak_space_bytes` is the most that the scratch directory held at the end of a probe or a trial.
+//! For a running cluster it is reckoned from the messages, as `written_bytes` is.
 
 mod load;
 mod spikes;

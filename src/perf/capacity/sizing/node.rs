@@ -2,6 +2,23 @@
 //!
 //! Every cost is that at the highest rate which met the latency target, and is taken to grow in
 //! proportion to the load. The resource that stopped the search counts as full at that rate.
+//!
+//! ```text
+//! resource    what a node needs                                 what it has
+//! CPU         the costs of a produce, a follower, each reader   its shards
+//! disk rates  every copy that it stores, and its cold reads     the best probes
+//! disk space  every copy that it stores, over the retention     the tested file system
+//! network     the larger of what comes in and what goes out     the slower direction
+//! rate        the messages that it stores                       the search's highest rate
+//! ```
+//!
+//! The last row applies if neither the CPU nor the disk stopped the search, since no higher rate is
+//! known to meet the latency target. Where no report has measured something:
+//!
+//! - A follower costs 1.6 times a produce's CPU, and a reader costs as much as a produce.
+//! - For another size or batch, the CPU is scaled by the most that it could grow.
+//! - Without probes of the disk's reads, an answer with cold readers is refused.
+//! - The need for network or disk space is shown, and not judged.
 
 use serde::Serialize;
 
