@@ -88,6 +88,9 @@ lint_scripts() {
     run mypy
 }
 
+# Its own limit for each test does not cover a hang at its exit.
+python_tests=(timeout --foreground --verbose --kill-after=10 20m pytest --quiet)
+
 # Runs a command beside the others. `finish` with the same name waits for it, and shows its output.
 declare -A started
 start() {
@@ -134,14 +137,14 @@ run cargo test --locked --manifest-path tests/history/Cargo.toml --lib
 run cargo build --locked --manifest-path tests/history/Cargo.toml
 # The clients' tests mostly wait, so the lints take the time that they leave.
 start lints lint_rust
-start epoll run scripts/without-io-uring.sh pytest --quiet tests/clients
-start nodes run env KEELMQ_TEST_NODES=3 pytest --quiet tests/clients
-run pytest --quiet tests/clients
+start epoll run scripts/without-io-uring.sh "${python_tests[@]}" tests/clients
+start nodes run env KEELMQ_TEST_NODES=3 "${python_tests[@]}" tests/clients
+run "${python_tests[@]}" tests/clients
 finish epoll
 finish nodes
-start tier run pytest --quiet tests/tier
-run pytest --quiet tests/web
-run pytest --quiet tests/scripts
-run pytest --quiet tests/guides
+start tier run "${python_tests[@]}" tests/tier
+run "${python_tests[@]}" tests/web
+run "${python_tests[@]}" tests/scripts
+run "${python_tests[@]}" tests/guides
 finish tier
 finish lints

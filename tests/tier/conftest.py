@@ -31,6 +31,19 @@ def wait_for(condition):
     return value
 
 
+def await_backup(address):
+    """Until the bucket has all that the broker has acknowledged so far."""
+    since = time.monotonic()
+
+    def is_covered():
+        waited_ms = (time.monotonic() - since) * 1000
+        command = [BINARY, "backup", "status", "--json", "-b", address]
+        done = subprocess.run(command, capture_output=True, timeout=PATIENCE_S)
+        return done.returncode == 0 and json.loads(done.stdout)["age_ms"] < waited_ms
+
+    wait_for(is_covered)
+
+
 @pytest.fixture
 def until():
     return wait_for

@@ -1,31 +1,23 @@
 """A lost disk costs only the last interval, and the commands tell an operator so beforehand."""
 
-import json
 import subprocess
-import time
 
 import pytest
 
-from conftest import BINARY
+from conftest import BINARY, PATIENCE_S, await_backup
 from s3_server import BUCKET
 
 LINES = [f"key-{number}:value-{number}" for number in range(50)]
 
 
-def fill(broker, until):
+def fill(broker):
     broker.run("topic", "create", "plain")
     broker.run("topic", "create", "compacted", "-c", "cleanup.policy=compact")
     for topic in ("plain", "compacted"):
         broker.run("produce", topic, "-K", ":", stdin="\n".join(LINES))
     broker.run("consume", "plain", "--group", "readers", "-e")
     broker.run("quota", "set", "--for-client", "app", "producer_byte_rate=1000000")
-    filled = time.monotonic()
-
-    def is_covered():
-        waited_ms = (time.monotonic() - filled) * 1000
-        return json.loads(broker.call("backup", "status", "--json").stdout)["age_ms"] < waited_ms
-
-    until(is_covered)
+    await_backup(broker.address("listening on "))
 
 
 def check(broker):
@@ -36,14 +28,16 @@ def check(broker):
 
 
 def backup(s3, *words):
-    return subprocess.run([BINARY, "backup", *words], env=s3.env(), capture_output=True, text=True)
+    return subprocess.run(
+        [BINARY, "backup", *words], env=s3.env(), capture_output=True, text=True, timeout=PATIENCE_S
+    )
 
 
 @pytest.mark.parametrize("scheme", ["s3", "file"])
-def test_a_drill_and_then_a_restore_bring_everything_back(scheme, serve, s3, work, prefix, until):
+def test_a_drill_and_then_a_restore_bring_everything_back(scheme, serve, s3, work, prefix):
     tier = ["--tier", f"s3://{BUCKET}/{prefix}" if scheme == "s3" else f"file://{work}/{prefix}"]
     first = serve("first", *tier, "--tier-interval", "3s")
-    fill(first, until)
+    fill(first)
     assert "no damage" in backup(s3, "verify", *tier).stdout
     assert "up to 20" in backup(s3, "drill", *tier, "--data-dir", work / "drill").stdout
     drill = serve("drill", *tier)
@@ -57,10 +51,10 @@ def test_a_drill_and_then_a_restore_bring_everything_back(scheme, serve, s3, wor
     check(second)
 
 
-def test_damage_fails_a_verification_and_a_drill_and_is_named(serve, s3, work, until):
+def test_damage_fails_a_verification_and_a_drill_and_is_named(serve, s3, work):
     tier = ["--tier", f"file://{work}/tier"]
     broker = serve("data", *tier, "--tier-interval", "3s")
-    fill(broker, until)
+    fill(broker)
     broker.kill()
     for path in (work / "tier" / "backup").glob("*.backup"):
         path.write_bytes(path.read_bytes().replace(b"value-7", b"value-?"))

@@ -1,8 +1,8 @@
 """All disks are lost under running clients, which go on with the broker restored from S3."""
 
 import contextlib
-import json
-import subprocess
+import multiprocessing
+import os
 import time
 
 import pytest
@@ -10,10 +10,18 @@ from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
 
 import cluster
-from conftest import BINARY, PATIENCE_S
+from conftest import BINARY, PATIENCE_S, await_backup
 from s3_server import BUCKET
 
 TOPICS = {"plain": {}, "compacted": {"cleanup.policy": "compact"}}
+# librdkafka can wait for ever to close a client whose brokers have gone. So no client is closed:
+# they run in a process of their own, which ends without freeing them.
+CLIENTS = []
+
+
+def client(kind, settings):
+    CLIENTS.append(kind(settings))
+    return CLIENTS[-1]
 
 
 def transact(producer, number):
@@ -24,7 +32,7 @@ def transact(producer, number):
 
 
 def begin(settings):
-    producer = Producer(settings | {"transactional.id": "writer"})
+    producer = client(Producer, settings | {"transactional.id": "writer"})
     producer.init_transactions(PATIENCE_S)
     return producer
 
@@ -39,31 +47,24 @@ def read_until(consumer, last):
     return found
 
 
-def reader(stack, settings, group):
-    consumer = Consumer(settings | {"group.id": group, "enable.auto.commit": False})
-    stack.callback(consumer.close)
+def reader(settings, group):
+    consumer = client(Consumer, settings | {"group.id": group, "enable.auto.commit": False})
     consumer.assign([TopicPartition(topic, 0, 0) for topic in TOPICS])
     return consumer
 
 
-def await_backup(node, until):
-    since = time.monotonic()
-
-    def is_covered():
-        waited_ms = (time.monotonic() - since) * 1000
-        command = [BINARY, "backup", "status", "--json", "-b", node.address]
-        said = subprocess.run(command, capture_output=True).stdout
-        return said and json.loads(said)["age_ms"] < waited_ms
-
-    until(is_covered)
-
-
 @pytest.mark.parametrize("count", [1, 3])
-def test_a_restore_is_one_history_and_can_found_a_cluster(
-    count, s3, work, prefix, until, monkeypatch
-):
-    for name, value in s3.env().items():
-        monkeypatch.setenv(name, value)
+def test_a_restore_is_one_history_and_can_found_a_cluster(count, s3, work, prefix):
+    forking = multiprocessing.get_context("fork")
+    process = forking.Process(target=lose_and_restore, args=(count, s3, work, prefix))
+    process.start()
+    process.join(3 * PATIENCE_S)
+    process.kill()
+    assert process.exitcode == 0
+
+
+def lose_and_restore(count, s3, work, prefix):
+    os.environ.update(s3.env())
     flags = ["--tier", f"s3://{BUCKET}/{prefix}", "--tier-interval", "3s", "--memory", "160MiB"]
     with contextlib.ExitStack() as stack:
         sites = stack.enter_context(cluster.on_loopback(3))
@@ -82,16 +83,16 @@ def test_a_restore_is_one_history_and_can_found_a_cluster(
 
         settings = {"bootstrap.servers": lost.addresses, "log_level": 0}
         settings["reconnect.backoff.max.ms"] = 200
-        admin = AdminClient(settings)
+        admin = client(AdminClient, settings)
         topics = [NewTopic(name, 1, config=config) for name, config in TOPICS.items()]
-        [reply.result() for reply in admin.create_topics(topics).values()]
-        producer, running = begin(settings), reader(stack, settings, "running")
-        plain = Producer(settings | {"enable.idempotence": True})
+        [reply.result(PATIENCE_S) for reply in admin.create_topics(topics).values()]
+        producer, running = begin(settings), reader(settings, "running")
+        plain = client(Producer, settings | {"enable.idempotence": True})
         for number in range(50):
             transact(producer, number)
         read_until(running, 49)
         committed = running.commit(asynchronous=False)
-        await_backup(lost.nodes[0], until)
+        await_backup(lost.nodes[0].address)
         # The restore point falls somewhere among these.
         last, end = 49, time.monotonic() + 2
         while time.monotonic() < end:
@@ -119,7 +120,7 @@ def test_a_restore_is_one_history_and_can_found_a_cluster(
         transact(begin(settings), last + 2)
         assert read_until(running, last + 2) == {topic: [last + 2] for topic in TOPICS}
         assert running.committed(committed, PATIENCE_S) == committed
-        found = read_until(reader(stack, settings, "new"), last + 2)
+        found = read_until(reader(settings, "new"), last + 2)
         kept = found["compacted"][:-2]
         assert kept == list(range(max(len(kept), 50)))
         assert [it for it in found["plain"] if it >= 0] == found["compacted"]
