@@ -11,18 +11,11 @@ import broker
 from crowd import Client, Scene
 from tools import Failure
 from topic import Topic
+from wire import frame, string
 
 FETCH, METADATA, LIST_GROUPS, DESCRIBE_CONFIGS, DESCRIBE_LOG_DIRS = 1, 3, 16, 32, 35
 EVERYTHING = struct.pack(">i", -1)
 MIB = 1 << 20
-
-
-def frame(key: int, version: int, body: bytes) -> bytes:
-    return struct.pack(">ihhih", 10 + len(body), key, version, 0, -1) + body
-
-
-def string(text: str) -> bytes:
-    return struct.pack(">h", len(text)) + text.encode()
 
 
 def take(connection: socket.socket, count: int) -> bytes:

@@ -67,11 +67,8 @@ def parse_args() -> argparse.Namespace:
 
 
 def bystanders(scene: Scene) -> list[Client]:
-    # A failover may take what `acks=1` has acknowledged. What a consumer has read of it must stay.
-    written = Writer(scene, "written", TOPICS, WRITTEN, 50)
-    written.trusts_acks = False
     return [
-        written,
+        Writer(scene, "written", TOPICS, WRITTEN, 50),
         Writer(scene, "synced", TOPICS, SYNCED | {"compression.type": "lz4"}, 100),
         Reader(scene, "committed", TOPICS, is_read_committed=True),
         Reader(scene, "uncommitted", TOPICS, is_read_committed=False),

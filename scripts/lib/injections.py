@@ -24,6 +24,7 @@ from broker import HOST, PATIENCE_S, Broker
 from cluster import Cluster, Node
 from tools import Failure
 from trials import Outcome, Run
+from wire import head, string
 
 Trials = Generator[Outcome, None, None]
 
@@ -140,7 +141,8 @@ def cpu_contention(rig: Rig) -> Trials:
 
 def memory_budget(rig: Rig) -> Trials:
     """128 half-sent requests hold the buffers for 0.4 s, while the benchmark sends 32 KiB each."""
-    half = (request_head(api_key=0, version=3, size=HELD_BYTES)).ljust(HELD_BYTES // 2, b"\0")
+    start = head(api_key=0, version=3, body_bytes=HELD_BYTES, client_id=NEIGHBOUR_ID)
+    half = start.ljust(HELD_BYTES // 2, b"\0")
     with rig.broker() as subject:
         while True:
             with (
@@ -261,23 +263,13 @@ def connections(subject: Broker, count: int) -> Iterator[list[socket.socket]]:
         yield [stack.enter_context(it) for it in opened]
 
 
-def string(text: str) -> bytes:
-    return struct.pack(">h", len(text)) + text.encode()
-
-
-def request_head(api_key: int, version: int, size: int) -> bytes:
-    """The start of a neighbour's request whose body has `size` bytes."""
-    header = struct.pack(">hhi", api_key, version, 0) + string(NEIGHBOUR_ID)
-    return struct.pack(">i", len(header) + size) + header
-
-
 def wide_fetch() -> bytes:
     """A Fetch v4 that does not wait. Neither decoding it nor replying to it is cut into slices."""
     # The replica, the longest wait, the least and most bytes, the isolation and the topics.
     body = struct.pack(">iiiibi", -1, 0, 0, 1 << 20, 0, 1) + string(NEIGHBOUR_TOPIC)
     body += struct.pack(">i", NEIGHBOUR_PARTITIONS)
     body += b"".join(struct.pack(">iqi", it, 0, 1 << 20) for it in range(NEIGHBOUR_PARTITIONS))
-    return request_head(api_key=1, version=4, size=len(body)) + body
+    return head(api_key=1, version=4, body_bytes=len(body), client_id=NEIGHBOUR_ID) + body
 
 
 def flood(sockets: list[socket.socket], request: bytes, seconds: float) -> None:

@@ -43,7 +43,6 @@ class Writer(Client):
         self.compacted = {topic.topic for topic in topics if topic.is_compacted}
         self.turns = itertools.cycle(self.places)
         self.gap_s, self.due = 1 / rate_per_s, time.monotonic()
-        self.trusts_acks = True
         self.on_ack: Callable[[float], None] = lambda _latency_s: None
 
     def step(self) -> None:
@@ -77,7 +76,7 @@ class Writer(Client):
                 self.note(error)
                 return
             # librdkafka has no offset for a record that a later one shows to have been stored.
-            if self.trusts_acks and (offset := message.offset()) is not None and offset >= 0:
+            if (offset := message.offset()) is not None and offset >= 0:
                 self.history.add("ack", id=number, offset=offset)
             if transaction is None:
                 self.served[place] = since

@@ -7,6 +7,8 @@ import struct
 import time
 from typing import NamedTuple
 
+from wire import frame, string
+
 PATIENCE_S = 30
 NOT_LEADER = 6
 CODECS = ["none", "gzip", "snappy", "lz4", "zstd"]  # in the order of their ids
@@ -99,10 +101,6 @@ def _metadata(broker, topic):
     return Metadata(nodes, leaders)
 
 
-def string(text):
-    return struct.pack(">h", len(text)) + text.encode()
-
-
 def _one_topic(name):
     return struct.pack(">i", 1) + string(name)
 
@@ -117,8 +115,7 @@ def connected(broker, tls=None):
     """Gives a function that sends a request on one connection, and returns the reply's body."""
 
     def call(api_key, version, body):
-        request = struct.pack(">hhih", api_key, version, 1, -1) + body
-        connection.sendall(struct.pack(">i", len(request)) + request)
+        connection.sendall(frame(api_key, version, body))
         size, _correlation_id = struct.unpack(">ii", stream.read(8))
         return stream.read(size - 4)
 

@@ -15,6 +15,7 @@ from confluent_kafka.admin import AdminClient, NewTopic
 
 import raw
 import server
+from wire import string
 
 MARKUP = '<img src=x onerror="window.hacked=1"></pre><script>window.hacked=1</script>\'&amp;'
 STEERING = "\x1b[2J\u202egnp.exe\x00"
@@ -142,10 +143,6 @@ def fill(broker):
 
 def _commit(address, group, offset):
     """Without a client, since none takes all of these names."""
-
-    def string(text):
-        return struct.pack(">h", len(text.encode())) + text.encode()
-
     raw._call(address, api_key=10, version=0, body=string(group))
     # No generation, member or retention.
     body = string(group) + struct.pack(">ihqi", -1, 0, -1, 1) + string("orders")
