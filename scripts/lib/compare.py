@@ -29,13 +29,14 @@ import summary
 import tools
 from bare import Bare
 from fio import Fio, Unit
-from summary import BARE, OWN, SINGLE, Rounds
+from summary import BARE, BASELINE, OWN, SINGLE, Rounds
 from tools import Failure, Json
 
 PEAK, OPEN_LOOP = "many-producers", "fixed-rate"
 WORKLOADS = ["one-producer", PEAK, OPEN_LOOP, "pipelined", "batches", "async-batches", "consume"]
 CLUSTER_WORKLOADS = [PEAK, "pipelined", "batches"]
 MOST_REPLICAS = 3
+NOT_PEERS = (OWN, SINGLE, BASELINE, BARE)
 OWN_TOPIC_SETTINGS = ["flush.mode", "partition.groups"]
 
 
@@ -59,6 +60,7 @@ def parse_args() -> argparse.Namespace:
     add("--broker-cpus", type=cpu_list, metavar="LIST", help="for keelmq and fio; default: half")
     add("--cpus", type=cpu_list, metavar="LIST", help="for the generator; default: the others")
     add("--broker-memory", metavar="SIZE", help="the memory limit of each keelmq")
+    add("--baseline", type=Path, metavar="FILE", help="also measure this other build of keelmq")
     add("--rates", type=rates, metavar="N,N", help="run one workload at each, and plot its p99")
     add("--no-bare", action="store_true", help="leave the bare io_uring server out")
     stalls = "write to an image under --dir that stalls beyond N writes a second; needs root"
@@ -90,8 +92,10 @@ def parse_args() -> argparse.Namespace:
         parser.error("--peer-ca-file needs --peer-tls")
     if args.peer_ca_file and not args.peer_ca_file.is_file():
         parser.error(f"--peer-ca-file: {args.peer_ca_file} is not a file")
-    if args.peer_name in (OWN, SINGLE, BARE, "fio"):
-        parser.error(f"--peer-name must differ from {OWN!r}, {SINGLE!r}, {BARE!r} and 'fio'")
+    if args.peer_name in (*NOT_PEERS, "fio"):
+        parser.error(f"--peer-name must differ from {', '.join(map(repr, NOT_PEERS))} and 'fio'")
+    if args.baseline and not (args.baseline.is_file() and os.access(args.baseline, os.X_OK)):
+        parser.error(f"--baseline: {args.baseline} is not a program")
     if has_flag(args, "--nodes"):
         parser.error("--nodes goes before --")
     if args.nodes > 1 and has_flag(args, "--replication-factor"):
@@ -175,6 +179,8 @@ def brokers(args: argparse.Namespace, cpus: list[int], workload: str) -> dict[st
     found = {OWN: own}
     if args.nodes > 1:
         found = {OWN: own + flags(nodes=args.nodes), SINGLE: own}
+    if args.baseline:
+        found[BASELINE] = found[OWN] + flags(broker_program=args.baseline.absolute())
     if args.peer:
         name = args.peer_name or "peer"
         found[name] = peer_port(args, workload) + flags(broker_pid=args.peer_pid, dir=args.peer_dir)
@@ -194,7 +200,7 @@ def replication(nodes: int) -> list[str]:
 
 def peers(names: Iterable[str]) -> list[str]:
     """The peer as it is, and then its variants."""
-    return [name for name in names if name not in (OWN, SINGLE, BARE)]
+    return [name for name in names if name not in NOT_PEERS]
 
 
 def unique_stems(names: list[str]) -> dict[str, str]:

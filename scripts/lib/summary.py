@@ -27,7 +27,7 @@ from plot import Line
 from tools import Json
 
 # Where OWN is a cluster, SINGLE runs beside it.
-OWN, SINGLE, BARE = "keelmq", "keelmq, 1 node", "bare server"
+OWN, SINGLE, BASELINE, BARE = "keelmq", "keelmq, 1 node", "baseline", "bare server"
 
 
 @dataclass

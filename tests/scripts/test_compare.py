@@ -173,6 +173,18 @@ def test_a_peer_gets_its_variants_and_no_setting_that_only_keelmq_has(script, wo
     assert table == (work / "out" / "summary.md").read_text("utf-8")
 
 
+def test_a_baseline_is_the_program_that_is_named(script, work):
+    other = work / "other"
+    other.write_text(f'#!/bin/sh\necho "$1" >> "{work}/calls"\nexec "{BINARY}" "$@"\n')
+    other.chmod(0o755)
+    flags = ["--baseline", "other", "--rounds", 2, "--no-fio", "--no-bare", "--json"]
+    result = json.loads(script("compare.sh", "one-producer", *flags, *SMALL, *SHORT))
+    own, baseline = result["workloads"][0]["brokers"]
+    assert (own["name"], baseline["name"]) == ("keelmq", "baseline")
+    assert len(baseline["keelmq_rate_ratio"]["rounds"]) == 2
+    assert (work / "calls").read_text() == "serve\n" * 2
+
+
 @pytest.fixture
 def cluster(work, until):
     """The address of one of three running keelmq nodes, and the process ids of all."""

@@ -55,6 +55,9 @@ pub struct Args {
     #[arg(long, value_name = "LIST", value_parser = cpus::parse_list)]
     #[arg(conflicts_with = "broker", help_heading = "Broker")]
     broker_cpus: Option<Cpus>,
+    /// Another build of keelmq to start [default: this one]
+    #[arg(long, value_name = "FILE", conflicts_with = "broker", help_heading = "Broker")]
+    broker_program: Option<PathBuf>,
     /// An unused prefix for the tier of the keelmq that is started; what it uploads stays there
     #[arg(long, value_name = "URL", conflicts_with = "broker", help_heading = "Broker")]
     tier: Option<Address>,
@@ -88,7 +91,7 @@ pub struct Args {
     /// Measure nothing, but lay runs saved with --json side by side
     #[arg(long, value_name = "FILE", num_args = 1.., help_heading = "Output")]
     #[arg(conflicts_with_all = ["workload", "json", "label", "cpus", "dir", "timeout"])]
-    #[arg(conflicts_with_all = ["broker", "nodes", "broker_cpus", "tier"])]
+    #[arg(conflicts_with_all = ["broker", "nodes", "broker_cpus", "broker_program", "tier"])]
     compare: Vec<PathBuf>,
 
     // Before `security`, which takes `--tls` out of the matches.
@@ -177,12 +180,10 @@ impl Args {
                 };
                 let shards = workload.broker_shards.map_or(cpus.len(), |count| count as usize);
                 let cpus: Cpus = cpus.into_iter().cycle().take(shards).collect();
-                let (program, memory_bytes) =
-                    (std::env::current_exe()?, workload.broker_memory_bytes);
                 let spawn = Spawn {
-                    program,
+                    program: self.broker_program.clone().map_or_else(std::env::current_exe, Ok)?,
                     cpus: cpus.clone(),
-                    memory_bytes,
+                    memory_bytes: workload.broker_memory_bytes,
                     tier: self.tier.as_ref().map(Address::to_string),
                     tls: workload.tls,
                 };
