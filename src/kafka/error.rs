@@ -1,6 +1,7 @@
 //! The one place where the broker's errors become Kafka's codes.
 
 use std::cell::RefCell;
+use std::ops::Deref;
 
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::protocol::StrBytes;
@@ -17,13 +18,24 @@ use crate::meta::{Catalog, MetaError};
 use crate::partition::LogError;
 use crate::quota::{LimitReached, QuotaError};
 
-/// Why one part of a request is refused.
+/// Why one part of a request is refused. It is a single pointer, so that a result which may be one is cheap to move.
 #[derive(Clone, Debug)]
-pub struct Refusal {
+pub struct Refusal(Box<Reason>);
+
+#[derive(Clone, Debug)]
+pub struct Reason {
     code: Code,
     pub message: Box<str>,
     /// The places of the records that are to blame, if a batch is refused for some of them.
     pub bad_records: Box<[i32]>,
+}
+
+impl Deref for Refusal {
+    type Target = Reason;
+
+    fn deref(&self) -> &Reason {
+        &self.0
+    }
 }
 
 /// The first error that has been put in a reply.
@@ -47,12 +59,18 @@ impl Answered {
 }
 
 impl Refusal {
+    #[cold]
     pub fn new(code: Code, message: impl ToString) -> Self {
-        Self { code, message: message.to_string().into(), bad_records: Box::default() }
+        Self(Box::new(Reason {
+            code,
+            message: message.to_string().into(),
+            bad_records: Box::default(),
+        }))
     }
 
-    pub fn with_record_errors(self, bad_records: Vec<i32>) -> Self {
-        Self { bad_records: bad_records.into(), ..self }
+    pub fn with_record_errors(mut self, bad_records: Vec<i32>) -> Self {
+        self.0.bad_records = bad_records.into();
+        self
     }
 
     pub fn is(&self, code: Code) -> bool {

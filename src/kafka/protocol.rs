@@ -50,8 +50,8 @@ struct Rare {
     changes: Option<Box<Changes>>,
 }
 
-// A larger one would be moved by calls of `memcpy`.
-const _: () = assert!(size_of::<Call>() <= 128);
+// Each call is moved several times, and thousands may be in progress.
+const _: () = assert!(size_of::<Call>() <= 64);
 
 impl Protocol for Kafka {
     type Call = Call;
@@ -214,7 +214,8 @@ impl Kafka {
                 api::find(key).is_some_and(|it| it.class.lane == crate::net::Lane::Data);
             self.recorder.note_error(key, api::name(key), is_of_data, *error, context);
         }
-        if !matches!(call.pending, Pending::Produce(_) | Pending::Fetch(_) | Pending::Share(_))
+        if !context.tasks.as_slice().is_empty()
+            && !matches!(call.pending, Pending::Produce(_) | Pending::Fetch(_) | Pending::Share(_))
             && let Some(changes) = Changes::among_tasks(context)
         {
             call.rare.get_or_insert_default().changes = Some(changes);

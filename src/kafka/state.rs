@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::Identity;
 use super::activity::Recorder;
 use super::check::Checker;
-use super::pending::PendingProduce;
+use super::pending::SpareProduces;
 use super::sessions::Sessions;
 use super::wire::ELEMENT_BYTES;
 use crate::base::budget::Budget;
@@ -20,7 +20,7 @@ pub struct Kafka {
     pub(super) shards: usize,
     pub(super) checker: Checker,
     pub(super) producer_ids: ProducerIds,
-    pub(super) spare_produces: Vec<PendingProduce>,
+    pub(super) spare_produces: SpareProduces,
     pub(super) fetch_rotation: u32,
     pub(super) sessions: Sessions,
     /// For the share sessions that have been opened on this shard.

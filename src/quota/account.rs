@@ -80,15 +80,18 @@ impl Account {
         self.limits[Limit::StoredBytes as usize].load(Relaxed) != UNLIMITED
     }
 
-    /// Counts a batch for a log on `shard`, if the limit allows that.
-    #[inline]
+    /// For a user who has a storage limit. Counts a batch for a log on `shard`, if the limit allows that.
     pub fn admit_bytes(&self, shard: ShardId, bytes: usize) -> Result<(), LimitReached> {
-        if self.has_storage_limit() {
-            let had: u64 = self.stored_bytes.iter().map(|it| it.load(Relaxed)).sum();
-            self.check(Limit::StoredBytes, had + bytes as u64)?;
-            self.stored_bytes[shard.index()].fetch_add(bytes as u64, Relaxed);
-        }
+        let had: u64 = self.stored_bytes.iter().map(|it| it.load(Relaxed)).sum();
+        self.check(Limit::StoredBytes, had + bytes as u64)?;
+        self.stored_bytes[shard.index()].fetch_add(bytes as u64, Relaxed);
         Ok(())
+    }
+
+    /// Takes back what [`Self::admit_bytes`] has counted, unless a measurement has done so meanwhile.
+    pub fn refund_bytes(&self, shard: ShardId, bytes: usize) {
+        let refund = |it: u64| it.checked_sub(bytes as u64);
+        _ = self.stored_bytes[shard.index()].fetch_update(Relaxed, Relaxed, refund);
     }
 
     pub fn stored_bytes_on(&self, shard: ShardId) -> u64 {

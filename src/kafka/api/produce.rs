@@ -12,7 +12,7 @@ use kafka_protocol::ResponseError as Code;
 
 use super::{Context, Kafka, Pending, ProtocolError, Request, transactions};
 use crate::auth::Operation;
-use crate::base::ids::TopicPartition;
+use crate::base::ids::{ShardId, TopicPartition};
 use crate::base::limits::RECEIVE_BYTES;
 use crate::coordinator::txn::Ask;
 use crate::format::batch::{BatchHeader, HEADER_BYTES};
@@ -26,7 +26,7 @@ use crate::kafka::wire::produce;
 use crate::mail::Task;
 use crate::meta::{Route, Topic};
 use crate::net::LongJob;
-use crate::quota::Rate;
+use crate::quota::{Account, Rate};
 use crate::replica::{self, Append, Durability};
 
 const FIRST_VERSION_WITH_BATCHES: i16 = 3;
@@ -39,6 +39,9 @@ struct Batch<T> {
     topic: T,
     durability: Durability,
 }
+
+/// The bytes that a batch has added to what its topic's owner stores on a shard.
+type Charge = (Arc<Account>, ShardId, usize);
 
 /// A partition's index and its batch, which waits for a long check or behind one.
 type Waiting = (i32, Result<Batch<Arc<Topic>>, Refusal>);
@@ -76,6 +79,7 @@ fn take_batches(
     pending.start(request.version, produce.acks != 0);
     let mut state = kafka.checker.begin_request(request.version, context.now.unix_ms);
     let (id, mut waiting) = (produce.transactional_id.unwrap_or_default(), Vec::<Waiting>::new());
+    let mut charges = Vec::new();
     for named in produce.topics {
         pending.push_topic(named.topic, named.partitions.len());
         let topic = find_topic(context, named.topic, Operation::Write);
@@ -95,8 +99,11 @@ fn take_batches(
             };
             match (batch, checked) {
                 (batch, None) => waiting.push((index, batch.map(|it| it.keep(request)))),
-                (Ok(batch), Some(checked)) => pending
-                    .push_partition(index, batch.submit(checked, request.version, id, context)),
+                (Ok(batch), Some(checked)) => {
+                    let submission =
+                        batch.submit(checked, request.version, id, &mut charges, context);
+                    pending.push_partition(index, submission)
+                }
                 (Err(refusal), _) => pending.push_partition(index, Submission::Refused(refusal)),
             }
         }
@@ -107,6 +114,7 @@ fn take_batches(
         // Those tasks would keep the driver's buffer for the whole wait.
         context.tasks.clear();
         context.kept_bytes = 0;
+        charges.into_iter().for_each(|(owner, shard, bytes)| owner.refund_bytes(shard, bytes));
         return take_batches(kafka, request, context, false);
     }
     let batches = waiting.iter().filter_map(|(_, batch)| batch.as_ref().ok());
@@ -123,7 +131,7 @@ fn take_batches(
 fn after_long_check(
     mut check: LongCheck,
     mut waiting: Vec<Waiting>,
-    mut pending: PendingProduce,
+    mut pending: Box<PendingProduce>,
     version: i16,
     transactional_id: String,
     context: &mut Context,
@@ -137,7 +145,7 @@ fn after_long_check(
         for (index, batch) in waiting.drain(..) {
             let submission = batch.map_or_else(Submission::Refused, |batch| {
                 let checked = results.next().expect("each batch has been checked");
-                batch.submit(checked, version, &transactional_id, context)
+                batch.submit(checked, version, &transactional_id, &mut Vec::new(), context)
             });
             pending.push_partition(index, submission);
         }
@@ -167,6 +175,7 @@ impl<T: Borrow<Arc<Topic>>> Batch<T> {
         checked: Checked,
         version: i16,
         transactional_id: &str,
+        charges: &mut Vec<Charge>,
         context: &mut Context,
     ) -> Submission {
         let Self { records: mut body, route, topic, durability } = self;
@@ -177,12 +186,15 @@ impl<T: Borrow<Arc<Topic>>> Batch<T> {
                 return Submission::Refused(refusal);
             }
         };
-        let owner = topic.borrow().owner.as_ref();
-        let is_over_quota = match owner.map(|it| it.admit_bytes(route.shard, body.len())) {
-            Some(Err(limit)) if header.producer_id < 0 => return Submission::Refused(limit.into()),
-            // Only the partition can tell a retry, which must not be told that it has failed.
-            admitted => matches!(admitted, Some(Err(_))),
-        };
+        let mut is_over_quota = false;
+        if let Some(owner) = topic.borrow().owner.as_ref().filter(|it| it.has_storage_limit()) {
+            match owner.admit_bytes(route.shard, body.len()) {
+                Ok(()) => charges.push((Arc::clone(owner), route.shard, body.len())),
+                Err(limit) if header.producer_id < 0 => return Submission::Refused(limit.into()),
+                // Only the partition can tell a retry, which must not be told that it has failed.
+                Err(_) => is_over_quota = true,
+            }
+        }
         context.kept_bytes += terms.memory_bytes();
         body.skip(HEADER_BYTES);
         let append = Append {

@@ -33,9 +33,9 @@ use crate::quota::Rate;
 use crate::replica::{self, Isolation, Reader};
 
 /// While a request waits behind a long poll the socket is not read, so a closed one goes unnoticed.
-const MAX_WAIT: Duration = Duration::from_secs(120);
+pub const MAX_WAIT: Duration = Duration::from_secs(120);
 /// Smaller reads of many partitions would load each page several times.
-const MIN_SHARE_BYTES: usize = 64 * KIB;
+pub(super) const MIN_SHARE_BYTES: usize = 64 * KIB;
 /// About what a consumer gets while its pace is not known, if there are many like it.
 const FIRST_REPLY_BYTES: usize = 256 * KIB;
 

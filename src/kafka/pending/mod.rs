@@ -15,8 +15,8 @@ use crate::mail::Outcomes;
 use crate::net::{Context, LongJob, ProtocolError, Step};
 
 pub use self::encoder::Encoder;
-pub use self::fetch::PendingFetch;
-pub use self::produce::{PendingProduce, Submission};
+pub use self::fetch::{MAX_WAIT, PendingFetch};
+pub use self::produce::{PendingProduce, SpareProduces, Submission};
 use self::streamed::ENCODED_BYTE_WORK;
 pub use self::streamed::Streamed;
 
@@ -27,7 +27,7 @@ type NextRound = Box<dyn FnMut(&mut Outcomes, &mut Context) -> Option<Pending>>;
 type NextSlice = Box<dyn FnMut(&mut Context) -> Result<Option<Pending>, ProtocolError>>;
 
 pub enum Pending {
-    Produce(PendingProduce),
+    Produce(Box<PendingProduce>),
     Fetch(Box<PendingFetch>),
     Share(Box<share::PendingShare>),
     /// It takes one round, and its response is small or in proportion to the request, which has paid for it.
@@ -102,18 +102,18 @@ impl Pending {
     pub fn resume(
         &mut self,
         sessions: &mut Sessions,
-        spare_produces: &mut Vec<PendingProduce>,
+        spare_produces: &mut SpareProduces,
         outcomes: &mut Outcomes,
         context: &mut Context,
         reply: &mut Message,
     ) -> Result<Step, ProtocolError> {
         match self {
-            Self::Produce(pending) => std::mem::take(pending).finish(
-                spare_produces,
-                outcomes,
-                context,
-                &mut reply.bytes,
-            )?,
+            Self::Produce(pending) => {
+                pending.finish(outcomes, context, &mut reply.bytes)?;
+                if let Self::Produce(spare) = std::mem::replace(self, Self::Other(None)) {
+                    spare_produces.push(spare);
+                }
+            }
             Self::Fetch(pending) => {
                 return Ok(pending.resume(sessions, outcomes, context, reply));
             }

@@ -24,6 +24,9 @@ pub struct PendingProduce {
     partitions: Vec<(i32, Submission)>,
 }
 
+/// A call has its produce in a box, which is cheap to move, and so the boxes are what is kept.
+pub type SpareProduces = Vec<Box<PendingProduce>>;
+
 /// What has become of one partition's batch.
 pub enum Submission {
     Append(TaskHandle<Result<Appended, LogError>>),
@@ -48,43 +51,32 @@ impl PendingProduce {
         self.partitions.push((index, submission));
     }
 
+    /// Leaves it empty, for the next request.
     #[inline]
     pub fn finish(
-        mut self,
-        spares: &mut Vec<Self>,
+        &mut self,
         outcomes: &mut Outcomes,
         context: &Context,
         out: &mut Vec<u8>,
     ) -> Result<(), ProtocolError> {
-        let refuse = |error| match error {
-            // A code that producers retry, as in Kafka.
-            TxnError::Unavailable | TxnError::Loading | TxnError::Busy => {
-                Refusal::new(Code::NotEnoughReplicas, error)
-            }
-            _ => refuse_write(error, self.version >= FIRST_VERSION_WITH_ABORTABLE),
-        };
-        let mut results = self.partitions.drain(..).map(|(index, submission)| {
-            let result = match submission {
-                Submission::Append(append) => outcomes.take(append).map_err(Refusal::from),
-                Submission::Transactional(write) => {
-                    outcomes.take(write).0.map_err(refuse).and_then(|appended| Ok(appended?))
-                }
-                Submission::Refused(refusal) => Err(refusal),
-            };
-            (index, result)
-        });
+        let (version, mut partitions) = (self.version, self.partitions.drain(..));
         if self.wants_reply {
             let mut hints = Hints::default();
-            let mut response = Response::begin(out, self.version, self.topics.iter().len());
-            for (topic, partitions) in self.topics.iter() {
-                response.topic(topic, partitions);
-                for (index, result) in results.by_ref().take(partitions) {
-                    let result =
-                        describe(index, &result, |it| it.code_about(topic, context.catalog));
-                    response.partition(PartitionResult {
-                        leader: hints.for_error(result.error_code, topic, index, context),
-                        ..result
-                    });
+            let mut response = Response::begin(out, version, self.topics.iter().len());
+            for (topic, count) in self.topics.iter() {
+                response.topic(topic, count);
+                for (index, submission) in partitions.by_ref().take(count) {
+                    match submission.result(outcomes, version) {
+                        Ok(appended) => response.partition(accepted(index, appended)),
+                        Err(refusal) => {
+                            let error_code = refusal.code_about(topic, context.catalog);
+                            let leader = hints.for_error(error_code, topic, index, context);
+                            response.partition(PartitionResult {
+                                leader,
+                                ..refused(index, error_code, &refusal)
+                            })
+                        }
+                    }
                 }
             }
             // A throttle time is put in later, at its distance from the end.
@@ -94,46 +86,60 @@ impl PendingProduce {
                     .filter(|it| !it.is_empty() && !is_throttled())
                     .unwrap_or_default(),
             );
-        } else if let Some(refusal) = results.find_map(|(_, result)| result.err()) {
+        } else if let Some(refusal) = partitions.find_map(|it| it.1.result(outcomes, version).err())
+        {
             refusal.code();
             return Err(format!("a produce with acks=0 failed: {}", refusal.message).into());
         }
-        drop(results);
+        drop(partitions);
         self.topics.clear();
         self.partitions.shrink_to(16);
-        spares.push(self);
         Ok(())
     }
 }
 
-fn describe(
-    index: i32,
-    result: &Result<Appended, Refusal>,
-    code: impl Fn(&Refusal) -> i16,
-) -> PartitionResult<'_> {
-    let none = PartitionResult {
+/// What a reply says of an append: its offset, its time or -1, and the partition's start.
+type Placed = [i64; 3];
+
+impl Submission {
+    #[inline(always)]
+    fn result(self, outcomes: &mut Outcomes, version: i16) -> Result<Placed, Refusal> {
+        let place = |it: Appended| [it.base_offset.0, it.append_time_ms.unwrap_or(-1), it.start.0];
+        match self {
+            Self::Append(append) => Ok(outcomes.take(append).map(place)?),
+            Self::Transactional(write) => match outcomes.take(write).0 {
+                Ok(appended) => Ok(appended.map(place)?),
+                // A code that producers retry, as in Kafka.
+                Err(error @ (TxnError::Unavailable | TxnError::Loading | TxnError::Busy)) => {
+                    Err(Refusal::new(Code::NotEnoughReplicas, error))
+                }
+                Err(error) => Err(refuse_write(error, version >= FIRST_VERSION_WITH_ABORTABLE)),
+            },
+            Self::Refused(refusal) => Err(refusal),
+        }
+    }
+}
+
+#[inline]
+fn accepted(index: i32, placed: Placed) -> PartitionResult<'static> {
+    let [base_offset, append_time_ms, log_start_offset] = placed;
+    PartitionResult {
         index,
         error_code: 0,
-        base_offset: -1,
-        append_time_ms: -1,
-        log_start_offset: -1,
+        base_offset,
+        append_time_ms,
+        log_start_offset,
         error_message: None,
         bad_records: &[],
         leader: None,
-    };
-    match result {
-        Ok(appended) => PartitionResult {
-            base_offset: appended.base_offset.0,
-            append_time_ms: appended.append_time_ms.unwrap_or(-1),
-            log_start_offset: appended.start.0,
-            ..none
-        },
+    }
+}
 
-        Err(refusal) => PartitionResult {
-            error_code: code(refusal),
-            error_message: Some(&refusal.message),
-            bad_records: &refusal.bad_records,
-            ..none
-        },
+fn refused(index: i32, error_code: i16, refusal: &Refusal) -> PartitionResult<'_> {
+    PartitionResult {
+        error_code,
+        error_message: Some(&refusal.message),
+        bad_records: &refusal.bad_records,
+        ..accepted(index, [-1; 3])
     }
 }

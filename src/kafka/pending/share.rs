@@ -14,12 +14,12 @@ use crate::auth::{Kind, Operation};
 use crate::base::ids::TopicPartition;
 use crate::base::position::Offset;
 use crate::base::time::Moment;
-use crate::base::units::KIB;
 use crate::format::queue::QueueId;
 use crate::io::Message;
 use crate::kafka::authorize;
 use crate::kafka::error::Refusal;
 use crate::kafka::leaders::Hints;
+use crate::kafka::pending::fetch::MIN_SHARE_BYTES;
 use crate::kafka::targets::{find_partition, find_topic};
 use crate::kafka::wire::TopicRef;
 use crate::kafka::wire::share::{self, PartitionResult, Response};
@@ -30,8 +30,6 @@ use crate::net::{Context, Step};
 use crate::quota::Rate;
 use crate::replica::Reader;
 
-/// Smaller reads of many partitions would load each page several times.
-const MIN_SHARE_BYTES: usize = 64 * KIB;
 /// While it waits for what no watch tells of, it looks again after this.
 const POLL: Duration = Duration::from_millis(20);
 

@@ -20,6 +20,7 @@ pub struct Array<'a, T> {
 
 impl<'a, T: Element<'a>> Array<'a, T> {
     /// Moves `reader` past an array, checking each element and showing it to `visit`.
+    #[inline(always)]
     pub(super) fn read(
         reader: &mut Reader<'a>,
         version: i16,
@@ -37,6 +38,7 @@ impl<'a, T: Element<'a>> Array<'a, T> {
 impl<'a, T: Element<'a>> Iterator for Array<'a, T> {
     type Item = T;
 
+    #[inline(always)]
     fn next(&mut self) -> Option<T> {
         self.remaining = self.remaining.checked_sub(1)?;
         // `Array::read` has decoded these same bytes, so this succeeds.

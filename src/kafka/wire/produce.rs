@@ -33,6 +33,7 @@ pub struct Partition<'a> {
 
 impl<'a> Request<'a> {
     /// Checks the whole layout of `body`, but does not look inside the records.
+    #[inline(always)]
     pub fn parse(body: &'a [u8], version: i16) -> Result<Self, Malformed> {
         if !VERSIONS.contains(&version) {
             return Err(Malformed::Version(version));
@@ -48,7 +49,7 @@ impl<'a> Request<'a> {
 }
 
 impl<'a> Element<'a> for Partition<'a> {
-    #[inline]
+    #[inline(always)]
     fn read(reader: &mut Reader<'a>, _version: i16) -> Result<Self, Malformed> {
         let index = reader.i32()?;
         let records = reader.nullable_bytes()?;
@@ -90,6 +91,7 @@ impl<'a> Response<'a> {
         self.topics.topic(topic, partition_count);
     }
 
+    #[inline(always)]
     pub fn partition(&mut self, result: PartitionResult<'_>) {
         self.topics.partition(|writer| {
             writer.i32(result.index);

@@ -1,4 +1,7 @@
 //! Reads the protocol's primitive types from a slice, borrowing instead of copying.
+//!
+//! What a produce uses is always inlined. A `Result` that is returned through memory is written in pieces and read back
+//! whole, which stalls the CPU for longer than the parsing takes.
 
 use uuid::Uuid;
 
@@ -49,12 +52,12 @@ impl<'a> Reader<'a> {
         self.fixed().map(Uuid::from_bytes)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn string(&mut self) -> Result<&'a str, Malformed> {
         self.nullable_string()?.ok_or(Malformed::Null)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn nullable_string(&mut self) -> Result<Option<&'a str>, Malformed> {
         match self.length(|reader| reader.i16().map(i64::from))? {
             None => Ok(None),
@@ -63,24 +66,24 @@ impl<'a> Reader<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn nullable_bytes(&mut self) -> Result<Option<&'a [u8]>, Malformed> {
         self.nullable_count()?.map(|len| self.take(len)).transpose()
     }
 
     /// The number of elements in the array that follows, never more than the bytes that are left.
-    #[inline]
+    #[inline(always)]
     pub fn count(&mut self) -> Result<usize, Malformed> {
         self.nullable_count()?.ok_or(Malformed::Null)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn nullable_count(&mut self) -> Result<Option<usize>, Malformed> {
         self.length(|reader| reader.i32().map(i64::from))
     }
 
     /// Skips the tagged fields that end a structure, and returns how many there were.
-    #[inline]
+    #[inline(always)]
     pub fn skip_tags(&mut self) -> Result<usize, Malformed> {
         if !self.flexible {
             return Ok(0);
@@ -100,7 +103,7 @@ impl<'a> Reader<'a> {
         Ok(*bytes)
     }
 
-    #[inline]
+    #[inline(always)]
     fn varint(&mut self) -> Result<u32, Malformed> {
         let mut value = 0u64;
         for shift in [0, 7, 14, 21, 28] {
@@ -114,7 +117,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Whatever a length counts takes at least a byte each, so the bytes that are left bound it.
-    #[inline]
+    #[inline(always)]
     fn length(
         &mut self,
         classic: impl FnOnce(&mut Self) -> Result<i64, Malformed>,

@@ -23,7 +23,7 @@ pub struct Topic<'a, P> {
 }
 
 impl<'a, P: Element<'a>> Element<'a> for Topic<'a, P> {
-    #[inline]
+    #[inline(always)]
     fn read(reader: &mut Reader<'a>, version: i16) -> Result<Self, Malformed> {
         let topic = if version >= FIRST_VERSION_WITH_IDS {
             TopicRef::Id(reader.uuid()?)
@@ -37,6 +37,7 @@ impl<'a, P: Element<'a>> Element<'a> for Topic<'a, P> {
 }
 
 /// Reads a request's topics, and counts the partitions of all of them.
+#[inline(always)]
 pub(super) fn read_topics<'a, P: Element<'a>>(
     reader: &mut Reader<'a>,
     version: i16,

@@ -7,9 +7,9 @@ use kafka_protocol::messages::*;
 use kafka_protocol::protocol::StrBytes;
 
 use super::{ANN, ANONYMOUS};
-use crate::format::batch::Sequence;
+use crate::format::batch::{BatchBuilder, Codec, Sequence};
 use crate::simulation::broker::tiny_limits;
-use crate::simulation::client::{Client, create_request, name, produce_request};
+use crate::simulation::client::{Client, batch_request, create_request, name, produce_request};
 use crate::simulation::site::{Site, ms, seconds};
 
 const POLICY_VIOLATION: i16 = 44;
@@ -239,4 +239,22 @@ fn batches_that_wait_for_a_slow_disk_count_as_stored() {
     site.world.state().disk_is_busy = false;
     site.pass(seconds(1));
     assert_eq!(site.operator.read_all(&mut site.broker, "a", 0).unwrap().records.len(), 5);
+}
+
+#[test]
+fn a_batch_counts_once_although_the_next_in_its_request_takes_long_to_check() {
+    let mut site = Site::new(1, tiny_limits());
+    site.set_quota(ANN, "max_stored_bytes", 15_000.0);
+    let ann = site.log_in("ann");
+    assert!(creates(&mut site, &ann, "a", 1) && creates(&mut site, &ann, "b", 1));
+    let (mut builder, mut expanding) = (BatchBuilder::new(Codec::Zstd), Vec::new());
+    builder.push(site.world.unix_ms(), None, Some(&vec![0; 600_000]), &[]);
+    builder.finish(None, &mut expanding).unwrap();
+    let mut request = produce_request("a", 0, -1, &[vec![1; 9900]], None);
+    request.topic_data.extend(batch_request("b", 0, -1, expanding).topic_data);
+    let topics = site.call(&ann, &request).responses;
+    assert_eq!(
+        Vec::from_iter(topics.iter().map(|it| it.partition_responses[0].error_code)),
+        [0, 0]
+    );
 }

@@ -19,12 +19,11 @@ use crate::format::checksum::crc32c;
 use crate::format::validation::Validate;
 use crate::kafka::authorize;
 use crate::kafka::error::Refusal;
+use crate::kafka::pending::MAX_WAIT;
 use crate::kafka::pending::share::{Answers, Part, PendingShare, Wants};
 use crate::mail::queue::Answer;
 use crate::quota::Rate;
 
-/// While a request waits behind a long poll the socket is not read, so a closed one goes unnoticed.
-const MAX_WAIT: Duration = Duration::from_secs(120);
 /// By their codes.
 const ANSWERS: [Answer; 5] =
     [Answer::Gap, Answer::Accept, Answer::Release, Answer::Reject, Answer::Renew];
@@ -185,7 +184,7 @@ fn start(
     let (wants, forgotten) = fetch.unwrap_or_default();
     let mut sessions = context.client.share_sessions.borrow_mut();
     let admit = || {
-        groups::check_name(&group).map_err(|it| Refusal::new(Code::InvalidRequest, it.message))?;
+        groups::check_name(&group).map_err(|it| Refusal::new(Code::InvalidRequest, &it.message))?;
         authorize::require(context, Operation::Read, Kind::Group, &group)?;
         check_member_id(&member_id)?;
         problem.map_or(Ok(()), Err)?;

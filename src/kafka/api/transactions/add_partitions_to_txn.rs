@@ -32,7 +32,7 @@ pub fn begin(
                 producer(asking.v3_and_below_producer_id, asking.v3_and_below_producer_epoch);
             submit(context, &asking.v3_and_below_transactional_id, Ask::enlist(producer, all))
         }
-        Err(refusal) => Err(Refusal::new(Code::OperationNotAttempted, refusal.message)),
+        Err(refusal) => Err(Refusal::new(Code::OperationNotAttempted, &refusal.message)),
     };
     Ok(Pending::after_tasks(version, move |outcomes, _| {
         let shared_code = reply(asked, outcomes, version >= 2).err().unwrap_or(0);
