@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem::{replace, take};
+use std::pin::pin;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::Sender;
 use std::time::Duration;
 
-use futures_util::future::{join, join_all};
+use futures_util::future::{Either, join, join_all, select};
 
 use super::catalog::{Catalog, Parts};
 use super::cut::{self, Cut};
@@ -28,6 +29,8 @@ use crate::tier::Ownership;
 
 /// A node writes a further object once one has about this much.
 const OBJECT_BYTES: u64 = 4 << 30;
+/// From one round to the next while a stop waits for them.
+const HURRIED_PERIOD: Duration = Duration::from_millis(50);
 /// The metadata is mirrored within about a second.
 const MIRROR_PAUSES: [Duration; 20] = [Duration::from_millis(250); 20];
 
@@ -86,11 +89,17 @@ struct Rounds<'a> {
 impl Rounds<'_> {
     async fn run(mut self, reporter: Sender<Status>) {
         let Session { nodes, shared, interval, .. } = *self.session;
-        let (period, mut backoff, mut is_late) =
+        let (mut period, mut backoff, mut is_late) =
             (round_period(interval), Backoff::default(), false);
         // The last leader may have been about to begin a round.
         let mut due = nodes.now() + period / 8;
-        while nodes.sleep(due - nodes.now()).await.is_ok() {
+        loop {
+            match select(pin!(nodes.sleep(due - nodes.now())), pin!(shared.hurry.notified())).await
+            {
+                Either::Left((Err(_), _)) => return,
+                Either::Left(_) => {}
+                Either::Right(_) => period = HURRIED_PERIOD,
+            }
             due = nodes.now() + period;
             let outcome = self.round().await;
             _ = reporter.send(self.status(outcome.as_ref().err()));
@@ -109,7 +118,9 @@ impl Rounds<'_> {
                 Err(error) => {
                     backoff.fail(nodes.now());
                     due = due.min(backoff.until);
-                    if shared.age(nodes.now()) > interval - period && !replace(&mut is_late, true) {
+                    if shared.age(nodes.now()) > interval - round_period(interval)
+                        && !replace(&mut is_late, true)
+                    {
                         tracing::error!("the backup is behind: {error}");
                     }
                 }

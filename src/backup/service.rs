@@ -26,6 +26,8 @@ struct Leading {
     /// As of the last round.
     status: Status,
     reports: Receiver<Status>,
+    /// When the stopping broker had given its last acknowledgement.
+    finishing_since: Option<Moment>,
     _lease: Arc<()>,
     _awake: watch::Sender<()>,
 }
@@ -89,7 +91,18 @@ impl Backup {
     pub fn status(&self, now: Moment) -> Option<Status> {
         let (interval_ms, age_ms) =
             (self.limits.backup_interval.as_millis() as u64, self.age(now)?.as_millis() as u64);
-        Some(Status { interval_ms, age_ms, ..self.leading.as_ref()?.status.clone() })
+        let Leading { shared, status, .. } = self.leading.as_ref()?;
+        Some(Status { interval_ms, age_ms, is_age_known: shared.is_age_known(), ..status.clone() })
+    }
+
+    /// For a broker that acknowledges nothing more. Returns whether the bucket has all that there was at the first call.
+    pub fn finish(&mut self, now: Moment) -> bool {
+        let Some(Leading { shared, finishing_since, .. }) = &mut self.leading else { return true };
+        if finishing_since.is_none() {
+            shared.hurry.notify_one();
+            self.job_sender.wake_worker();
+        }
+        shared.covers(*finishing_since.get_or_insert(now))
     }
 
     /// `epoch` is that of this start.
@@ -143,6 +156,14 @@ impl Backup {
             Ok(())
         };
         self.job_sender.submit_on_bucket(Lane::BackupRounds, Arc::downgrade(&lease), run);
-        Leading { epoch, shared, status: Status::default(), reports, _lease: lease, _awake: awake }
+        Leading {
+            epoch,
+            shared,
+            status: Status::default(),
+            reports,
+            finishing_since: None,
+            _lease: lease,
+            _awake: awake,
+        }
     }
 }

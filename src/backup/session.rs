@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicI64, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, AtomicUsize};
 use std::time::Duration;
 
 use tokio::sync::Notify;
@@ -24,15 +24,17 @@ pub struct Shared {
     /// The bucket has the catalog's versions before this one.
     pub unmirrored_version: AtomicU64,
     covered_at_ms: AtomicI64,
+    /// Until the bucket has been compared with the logs, the age counts only from when this node began to lead.
+    is_age_known: AtomicBool,
+    /// Tells the rounds that the broker is stopping, and waits for them.
+    pub hurry: Notify,
     pub catalog_bytes: AtomicUsize,
     pub merge_bytes: AtomicUsize,
 }
 
 impl Shared {
     pub fn new(now: Moment) -> Self {
-        let shared = Self::default();
-        shared.set_age(Duration::ZERO, now);
-        shared
+        Self { covered_at_ms: millis(now - Moment::default()).into(), ..Self::default() }
     }
 
     /// All that was acknowledged longer ago than this is in the bucket.
@@ -44,6 +46,16 @@ impl Shared {
 
     pub fn set_age(&self, age: Duration, at: Moment) {
         self.covered_at_ms.store(millis(at - Moment::default()) - millis(age), Relaxed);
+        self.is_age_known.store(true, Relaxed);
+    }
+
+    pub fn is_age_known(&self) -> bool {
+        self.is_age_known.load(Relaxed)
+    }
+
+    /// Whether all that was acknowledged until then is in the bucket.
+    pub fn covers(&self, moment: Moment) -> bool {
+        self.covered_at_ms.load(Relaxed) > millis(moment - Moment::default())
     }
 
     pub fn memory_bytes(&self) -> usize {

@@ -21,7 +21,7 @@ pub fn survey(
         // What a replica has forgotten could be a later epoch.
         let counts = replica.spec().lifecycle.is_backed_up
             && replica.replication().is_none_or(|it| !it.is_silent());
-        let leads = replica.uploads_in().is_some() && !replica.log().is_unusable();
+        let leads = replica.leads_in().is_some() && !replica.log().is_unusable();
         counts.then(|| SurveyedLog {
             id: replica.id(),
             epoch,

@@ -20,6 +20,7 @@ use crate::format::keys::{Identity, MAX_HEADER_BYTES};
 use crate::format::layout::{METADATA, parse_serial};
 use crate::format::manifest::Manifest;
 use crate::format::metadata;
+use crate::format::metadata::is_internal;
 use crate::format::pack::Pack;
 use crate::format::section::Section;
 use crate::format::segment::{Frames, NoFrame};
@@ -61,7 +62,7 @@ pub async fn run(bucket: &Bucket, observer: &dyn Observer) -> Result<Summary, Fa
         .decode(METADATA, stored, |it| metadata::decode(it).map_err(|it| it.cause))
         .map(|it| it.0.topics)
         .unwrap_or_default();
-    verifier.summary.topics = topics.iter().filter(|it| !it.name.starts_with('#')).count();
+    verifier.summary.topics = topics.iter().filter(|it| !is_internal(&it.name)).count();
     let point = read_point(bucket).await?.ok();
     for key in POINT_KEYS {
         match decode_point(bucket, bucket.get(key).await?.as_deref())? {

@@ -72,6 +72,8 @@ pub struct Limits {
     pub upload_parts: usize,
     /// With a tier, all that has been acknowledged is in the bucket within this.
     pub backup_interval: Duration,
+    /// The log of a cluster's metadata is trimmed about this many records at a time.
+    pub metadata_trim_records: usize,
     /// The key index's unsealed files: their slots, and the items that are not yet written.
     pub key_bytes: usize,
     /// The items of an unsealed file. They are sorted in memory.
@@ -148,6 +150,7 @@ impl Limits {
             sort_bytes: (memory_bytes / 8).min(64 * MIB),
             upload_parts: (memory_bytes / (64 * MIB)).clamp(1, 8),
             backup_interval: BACKUP_INTERVAL,
+            metadata_trim_records: 1024,
             key_bytes: memory_bytes / 16,
             keys_per_file: 1 << (memory_bytes / 256).min(256 * KIB).ilog2(),
             ahead_bytes: load_bytes,

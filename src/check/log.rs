@@ -14,6 +14,7 @@ use crate::base::ids::{Epoch, LogFile};
 use crate::base::position::LogPosition;
 use crate::format::checkpoint::Checkpoint;
 use crate::format::manifest::Manifest;
+use crate::format::metadata::is_internal;
 use crate::format::mirrored::MANIFEST_FILES;
 use crate::format::pack::Pack;
 use crate::format::section::Section;
@@ -105,7 +106,7 @@ fn is_repairable(
 ) -> Result<bool, CheckError> {
     let directory = checker.layout.log(spec.id);
     // If it went on empty, it would delete what it has in a bucket. The broker's own topics have nothing there.
-    let (problem, remedy) = if is_gone && !spec.topic.starts_with('#') {
+    let (problem, remedy) = if is_gone && !is_internal(&spec.topic) {
         if checker.repairs {
             // The broker does not start while a journal's records have nowhere to go.
             checker.io.path(&directory, PathOp::MakeDirectory)?;

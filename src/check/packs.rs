@@ -103,7 +103,7 @@ impl Packed<'_> {
             if let Some(hole) = hole.take() {
                 visit(Piece::Hole(hole.in_file()..at.in_file(), next_offset..first))?;
             }
-            next_offset = first + (i64::from(header.last_offset_delta) + 1);
+            next_offset = header.offsets().end;
             visit(Piece::Batch(batch, first..next_offset, pack::aborted_from(&frame)))?;
             at = at + frame.total_bytes();
         }

@@ -97,8 +97,7 @@ impl Writer<'_, '_> {
             self.epoch = self.epoch.max(scan.epoch);
             self.date(scan.clock.unwrap_or(self.now))?;
             if walk.partitions[slot].given_up.iter().any(|span| span.has(header)) {
-                let first = Offset(header.base_offset);
-                self.skip(partition, first..first + (i64::from(header.last_offset_delta) + 1))?;
+                self.skip(partition, header.offsets())?;
             } else {
                 self.put(Content::Batch { partition, traits: found.traits }, scan.batch(&found)?)?;
             }

@@ -113,7 +113,7 @@ pub fn walk(
             let (scanned, first) = (&mut partition_scans[slot], Offset(found.header.base_offset));
             scanned.reach(checker, slot, first, holes.len(), &mut gaps)?;
             scanned.transactions.on_batch(&found, &mut gaps);
-            scanned.next_offset = first + (i64::from(found.header.last_offset_delta) + 1);
+            scanned.next_offset = found.header.offsets().end;
             if found.at.segment() >= manifest.next_upload() {
                 scanned.uploaded_end.get_or_insert(first);
             }

@@ -106,8 +106,7 @@ impl<'a> Transactions<'a> {
             });
             let span = TransactionSpan {
                 producer: Producer { id, epoch: header.producer_epoch },
-                offsets: first
-                    ..Offset(header.base_offset) + (i64::from(header.last_offset_delta) + 1),
+                offsets: first..header.offsets().end,
                 segments: segment..=at.segment(),
                 unix_ms: header.max_timestamp,
             };

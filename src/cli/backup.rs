@@ -92,11 +92,14 @@ fn status(broker: &BrokerArgs, as_json: bool) -> Outcome {
             "covers       {}, with groups' offsets, users, ACLs and quotas",
             counted(topics as u64, "topic")
         ),
-        format!(
-            "behind by    at most {:.1} s, of an interval of {} s",
-            age.as_secs_f64(),
-            interval.as_secs_f64()
-        ),
+        match status.is_age_known {
+            true => format!(
+                "behind by    at most {:.1} s, of an interval of {} s",
+                age.as_secs_f64(),
+                interval.as_secs_f64()
+            ),
+            false => "behind by    an unknown time: no round has ended since the start".into(),
+        },
         format!("last change  {}", status.point_unix_ms.map_or("none yet".into(), time)),
         format!(
             "recent data  {} in {}",
@@ -115,6 +118,8 @@ fn status(broker: &BrokerArgs, as_json: bool) -> Outcome {
     announce_lines(as_json, &object, &lines)?;
     if age > interval {
         Err("the backup is behind by more than its interval".into())
+    } else if !status.is_age_known {
+        Err("the backup has not been checked since the start".into())
     } else {
         Ok(())
     }
@@ -177,15 +182,8 @@ fn drill(bucket: &BucketArgs, directory: &Path, as_json: bool) -> Outcome {
         .ok_or_else(|| format!("{directory:?} is in use by a broker or a store"))?;
     let (mut driver, url) = (bucket.driver(Some(&Arc::new(lock)))?, bucket.tier.to_string());
     let (io, limits) = (Blocking::new(&mut *driver), Limits::new(64 * MIB, 256));
-    let restored = restore::restore(
-        &io,
-        &Layout::new(directory),
-        &url,
-        limits,
-        uuid::Uuid::new_v4(),
-        true,
-        &Default::default(),
-    )?;
+    let restored =
+        restore::restore(&io, &Layout::new(directory), &url, limits, uuid::Uuid::new_v4(), true)?;
     for loss in &restored.losses {
         announce(as_json, loss, &format!("not restored: {loss}"))?;
     }

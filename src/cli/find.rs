@@ -109,7 +109,7 @@ impl Args {
         let broker = named_broker.unwrap_or(parse_broker(KAFKA_ADDRESS)?);
         let ids: Result<_, Box<dyn Error>> = match finder.cluster_id() {
             Ok(id) => self.cluster_id(&broker, security).map(|expected| (id, expected)),
-            // An older broker lacks the route.
+            // The look-up itself may be allowed all the same.
             Err(error @ FinderError::Refused(_)) => Err(error.into()),
             Err(error) => return Err(error.into()),
         };

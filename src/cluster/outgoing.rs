@@ -161,7 +161,8 @@ impl Outgoing {
             self.states.iter_mut().find(|it| matches!(it, State::Greeted(own, _) if *own == key));
         let problem = match (link.next::<Admission>(), state) {
             (Ok(Some((Admission::Welcome, _))), Some(state)) => {
-                *state = State::Open(key); self.guess.take().into_iter().for_each(|it| self.address = it);
+                *state = State::Open(key);
+                self.guess.take().into_iter().for_each(|it| self.address = it);
                 link.receive(io, 0);
                 (self.failures, self.duplicate_ticks) = (0, None);
                 return self.open().map(|_| {

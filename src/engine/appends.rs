@@ -154,7 +154,7 @@ impl Engine {
             replica.traffic_mut().produced.add(header.record_count as u64, bytes);
         }
         if bytes < self.limits.direct_bytes && !replica.spec().is_async() {
-            self.pacer.note_append(bytes, now.moment);
+            self.rounds.pacer.note_append(bytes, now.moment);
         }
         self.memory.note_append(replica, slot, producers_before);
         self.checkpointer.note_append(bytes, now.moment);

@@ -6,12 +6,8 @@ use std::cmp::Reverse;
 use super::Engine;
 use super::replicas::Queue;
 use crate::base::time::{Moment, Now};
-use crate::base::units::KIB;
 use crate::io::Io;
 use crate::storage::CommitPath;
-
-/// Clients that send larger batches are after throughput, so nothing has to make way for them.
-const SMALL_APPEND_BYTES: usize = 16 * KIB;
 
 impl Engine {
     pub(super) fn start_commits(&mut self, time: Now) {
@@ -74,11 +70,11 @@ impl Engine {
     /// Fills the journal's next round and writes it, unless a round is in flight or the next is not due.
     pub(super) fn gather_round(&mut self, io: &mut dyn Io, now: Moment) {
         if self.replicas.len(Queue::Journal) == 0 {
-            self.pacer.forget_appends();
+            self.rounds.pacer.forget_appends();
         }
         let is_lost = self.journal_is_lost();
         let awaits_checkpoint =
-            !is_lost && self.checkpointer.is_filling_round() && !self.pacer.has_appends();
+            !is_lost && self.checkpointer.is_filling_round() && !self.rounds.pacer.has_appends();
         if awaits_checkpoint || self.paced_until().is_some_and(|until| now < until) {
             return;
         }
@@ -98,19 +94,17 @@ impl Engine {
                 break;
             }
         }
-        if self.journal.is_idle() && self.journal.dispatch(io, &mut self.tally.journal.sizes) {
-            (self.round_began, self.journal_sync_began) = (now, now);
-            self.heavy_ops_before_round = self.disk.heavy_ops();
-            if self.pacer.on_started(now).is_some_and(|bytes| bytes <= SMALL_APPEND_BYTES) {
-                self.small_commits.note_start();
-                self.cache.expect_small_commits(now);
-            }
+        if self.journal.is_idle()
+            && self.journal.dispatch(io, &mut self.tally.journal.sizes)
+            && self.rounds.on_started(&self.disk, now)
+        {
+            self.cache.expect_small_commits(now);
         }
     }
 
     /// When the next round is due, if only the pacer keeps it from starting.
     pub(super) fn paced_until(&self) -> Option<Moment> {
-        let until = self.pacer.next_start()?;
+        let until = self.rounds.pacer.next_start()?;
         let could_start = self.journal.is_idle() && self.journal.has_room();
         (could_start && self.replicas.len(Queue::Journal) > 0).then_some(until)
     }

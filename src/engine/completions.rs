@@ -33,12 +33,9 @@ impl Engine {
     fn on_journal(&mut self, event: RoundEvent, now: Moment) {
         self.disk.on_journal_progress();
         match &event {
-            RoundEvent::Written => self.journal_sync_began = now,
+            RoundEvent::Written => self.rounds.on_written(now),
             RoundEvent::Synced => {
-                self.tally.journal.syncs.record(now - self.journal_sync_began, 1);
-                self.recorder.note_commit(self.round_began, self.journal_sync_began, now);
-                self.small_commits.note_synced(now - self.round_began);
-                self.pacer.on_synced(self.disk.heavy_ops() != self.heavy_ops_before_round, now);
+                self.rounds.on_synced(&self.disk, &mut self.tally, &mut self.recorder, now)
             }
             RoundEvent::Failed(error) => tracing::error!(
                 "{error}; other logs commit to their own segments until the next start"

@@ -9,7 +9,7 @@ use crate::base::time::{Moment, Now};
 use crate::format::consensus;
 use crate::format::manifest::Manifest;
 use crate::format::uploaded::Uploaded;
-use crate::replica::{Holds, Replica};
+use crate::replica::Replica;
 use crate::storage::obsolete;
 
 impl Engine {
@@ -26,25 +26,8 @@ impl Engine {
         self.replicas.get(log)
     }
 
-    /// How much a read for a consumer would be granted now.
-    pub fn reply_room_bytes(&self, reader: crate::replica::Reader) -> usize {
-        self.queries.room_bytes(reader)
-    }
-
-    /// Counts what a queue has given to a worker. Its reads do not count, since they are not all for workers.
-    pub fn note_delivery(&mut self, log: LogId, messages: u64, bytes: usize) {
-        self.tally.fetched.add(messages, bytes);
-        self.replicas.traffic(log).into_iter().for_each(|it| it.fetched.add(messages, bytes));
-    }
-
     pub fn note_held_starts(&mut self, log: LogId, starts: &[(usize, Offset)]) {
         self.replicas.change(log).into_iter().for_each(|it| it.note_held_starts(starts));
-    }
-
-    pub fn set_holds(&mut self, log: LogId, holds: Holds) {
-        if let Some(replica) = self.replicas.change(log) {
-            replica.set_holds(holds);
-        }
     }
 
     /// For a replicated log, whose retention is its leader's to decide. It does nothing on a follower.

@@ -15,10 +15,12 @@ mod maintenance;
 mod memory;
 mod pacer;
 mod query;
+mod queues;
 mod recorder;
 mod replicas;
 mod replication;
 mod requests;
+mod rounds;
 mod totals;
 
 use std::cmp::Reverse;
@@ -33,6 +35,7 @@ use self::pacer::Pacer;
 use self::query::Queries;
 use self::recorder::Recorder;
 use self::replicas::{Queue, Replicas};
+use self::rounds::Rounds;
 use crate::base::ids::{Epoch, FileId, LogId, Ticket};
 use crate::base::limits::Limits;
 use crate::base::stages::Stages;
@@ -57,8 +60,7 @@ pub struct Engine {
     cache: Cache,
     disk: Disk,
     journal: Journal,
-    pacer: Pacer,
-    small_commits: SmallCommits,
+    rounds: Rounds,
     checkpointer: Checkpointer,
     memory: Memory,
     queries: Queries,
@@ -74,10 +76,6 @@ pub struct Engine {
     index_events: Vec<IndexEvent>,
     done: Vec<Done>,
     is_closing: bool,
-    round_began: Moment,
-    journal_sync_began: Moment,
-    /// [`Disk::heavy_ops`] when the journal's round started.
-    heavy_ops_before_round: u64,
     recorder: Recorder,
     pub stages: Stages,
     pub tally: Tally,
@@ -99,8 +97,7 @@ impl Engine {
             cache: Cache::new(limits.pool_bytes, limits.far_weight),
             disk: Disk::new(layout, &limits, small_commits.clone()),
             journal,
-            pacer: Pacer::new(limits.round_bytes / 2),
-            small_commits,
+            rounds: Rounds::new(Pacer::new(limits.round_bytes / 2), small_commits, now),
             checkpointer: Checkpointer::new(limits, now),
             memory: Memory::new(limits, now),
             queries: Queries::new(&limits),
@@ -113,9 +110,6 @@ impl Engine {
             index_events: Vec::new(),
             done: Vec::new(),
             is_closing: false,
-            round_began: now,
-            journal_sync_began: now,
-            heavy_ops_before_round: 0,
             recorder: Recorder::new(),
             stages: Stages::default(),
             tally: Tally::default(),
@@ -261,11 +255,11 @@ impl Engine {
 
     #[inline]
     pub fn note_turn(&mut self, took: Duration) {
-        self.pacer.note_turn(took);
+        self.rounds.pacer.note_turn(took);
     }
 
     pub fn commit_interval(&self) -> Duration {
-        self.pacer.interval()
+        self.rounds.pacer.interval()
     }
 
     pub fn answers(&mut self) -> impl Iterator<Item = (Ticket, Result<Answer, LogError>)> {

@@ -8,6 +8,7 @@ use super::groups::{Groups, Inbound};
 use super::replicas::Queue;
 use crate::base::ids::{FileId, LogId, NodeId, ReplicaId};
 use crate::base::time::{Moment, Now, earliest};
+use crate::format::metadata::is_internal;
 use crate::format::peer::{Ballot, LogPacket, PeerError, RaftBody, RaftMessage};
 use crate::replica::{
     Context, Local, Original, Peers, Replica, ReplicaEvent, Replication, Silence, TICK,
@@ -65,7 +66,7 @@ impl Engine {
         self.replicas.queue_all(Queue::Waking, |replica| {
             let replication =
                 replica.replication().filter(|it| node.is_none_or(|node| it.involves(node)))?;
-            Some(replication.is_awake() || replica.spec().topic.starts_with('#'))
+            Some(replication.is_awake() || is_internal(&replica.spec().topic))
         });
     }
 
@@ -99,7 +100,7 @@ impl Engine {
     /// Whether the disk takes what a leader sends of a log. The broker's own logs may use all of its reserve.
     pub fn has_room_for(&mut self, log: LogId, now: Moment) -> bool {
         self.disk.has_room_for_peers(now)
-            || self.replicas.get(log).is_some_and(|it| it.spec().topic.starts_with('#'))
+            || self.replicas.get(log).is_some_and(|it| is_internal(&it.spec().topic))
     }
 
     pub fn is_short_of_space(&mut self, now: Moment) -> bool {
@@ -224,7 +225,7 @@ impl Engine {
             }
             self.deliver(inbound, now);
             if bytes < self.limits.direct_bytes {
-                self.pacer.note_append(bytes, now.moment);
+                self.rounds.pacer.note_append(bytes, now.moment);
             }
             self.checkpointer.note_append(bytes, now.moment);
             self.disk.spend(bytes);

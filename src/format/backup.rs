@@ -230,6 +230,6 @@ impl<'a> Frame<'a> {
     }
 
     pub fn next_offset(&self) -> Offset {
-        Offset(self.header.base_offset) + (i64::from(self.header.last_offset_delta) + 1)
+        self.header.offsets().end
     }
 }

@@ -54,6 +54,8 @@ pub struct Node {
     pub duty_changes: u32,
     /// The cluster's last [recovery](Recovery::id_block) while it was a member, or zero.
     pub recovery: Epoch,
+    /// It has stored the effects of the metadata group's records before this offset, and will not read them again.
+    pub applied: Offset,
 }
 
 /// Whether a node is to have replicas.
@@ -107,6 +109,7 @@ impl Node {
             is_short_of_space: false,
             duty_changes: 0,
             recovery: Epoch(0),
+            applied: Offset(0),
         }
     }
 

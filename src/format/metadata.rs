@@ -29,6 +29,11 @@ const PROPOSAL: Envelope = Envelope(*b"KMQG");
 
 pub const MAX_NAME_BYTES: usize = 249;
 
+/// Whether a topic or a log of this name is one of the broker's own, whose offsets no client sees.
+pub fn is_internal(name: &str) -> bool {
+    name.starts_with('#')
+}
+
 /// Whether a client may give a topic this name.
 pub fn is_topic_name(name: &str) -> bool {
     let is_legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);

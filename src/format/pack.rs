@@ -131,7 +131,7 @@ impl Pack {
     ) -> Result<([u8; FRAME_HEADER_BYTES], Entry), BatchError> {
         let (header, position, before) = (BatchHeader::parse(batch)?, self.end(), self.totals);
         self.totals = Totals {
-            next_offset: Offset(header.base_offset) + (i64::from(header.last_offset_delta) + 1),
+            next_offset: header.offsets().end,
             batches: before.batches + 1,
             bytes: before.bytes + batch.len() as u64,
             max_timestamp: before.max_timestamp.max(header.max_timestamp),

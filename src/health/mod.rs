@@ -16,6 +16,7 @@ use crate::base::ids::ShardId;
 use crate::base::units::format_bytes;
 use crate::coordinator::group::{self, GroupError, ScanPage, ScanRange};
 use crate::engine::{DiskReport, LogTotals};
+use crate::format::metadata::GivenSettings;
 use crate::mail::backup::Status;
 use crate::mail::queue::QueueReport;
 use crate::mail::{
@@ -166,7 +167,10 @@ fn of_cluster(catalog: &Catalog) -> Vec<(&'static str, String)> {
     let (Some(cluster), Some(counts)) = (&catalog.cluster, PartitionCounts::of(catalog)) else {
         return Vec::new();
     };
-    let differing = cluster.brokers().filter(|it| it.1.settings != *catalog.broker_settings.configured()).map(|(node, _)| {
+    let present = &*catalog.broker_settings;
+    let agrees =
+        |flags: &GivenSettings| present.with_configured(flags.clone()).as_ref() == Ok(present);
+    let differing = cluster.brokers().filter(|it| !agrees(&it.1.settings)).map(|(node, _)| {
         ("settings_differ", format!("node {node} has another --topic-default, --offsets-retention or --transaction-max-timeout than the cluster; they count once all nodes have the same"))
     });
     let PartitionCounts { leaderless, under_replicated, .. } = counts;

@@ -22,7 +22,7 @@ pub struct Snapshot {
     /// The segments before this one are sealed, and no recovery has to read them again.
     pub settled_segment: u32,
     /// The epoch in which the replica may change the bucket. `None` for a follower.
-    pub uploads_in: Option<LeaderEpoch>,
+    pub leads_in: Option<LeaderEpoch>,
     /// In a cluster: the committed objects that the manifest lacks, and how many of them it may take in.
     pub uploaded: Vec<Uploaded>,
     pub saved_uploads: usize,
@@ -47,7 +47,7 @@ impl Snapshot {
         // A draft has some already.
         let adopted = uploaded.partition_point(|it| it.1.number < manifest.next_object);
         Self {
-            uploads_in: replica.uploads_in(),
+            leads_in: replica.leads_in(),
             uploaded: uploaded[adopted..].iter().map(|it| it.1.clone()).collect(),
             saved_uploads: replica
                 .replication()

@@ -20,7 +20,7 @@ pub struct BucketFiles {
     sent: Option<BTreeSet<Serial>>,
     others: BTreeMap<Serial, Header>,
     /// The epoch in which all this holds.
-    uploads_in: Option<LeaderEpoch>,
+    leads_in: Option<LeaderEpoch>,
 }
 
 impl BucketFiles {
@@ -29,7 +29,7 @@ impl BucketFiles {
     }
 
     pub fn follow_leader(&mut self, summary: &LogSummary) {
-        if std::mem::replace(&mut self.uploads_in, summary.uploads_in) != summary.uploads_in {
+        if std::mem::replace(&mut self.leads_in, summary.leads_in) != summary.leads_in {
             self.forget();
         }
     }
@@ -57,7 +57,7 @@ impl BucketFiles {
     /// The offsets whose records are not to be downloaded for their keys, since other leaders' files may have those.
     pub fn expected(&self, summary: &LogSummary) -> Coverage {
         match summary.is_replicated {
-            true if summary.uploads_in.is_none() || self.sent.is_none() => summary.remote.clone(),
+            true if summary.leads_in.is_none() || self.sent.is_none() => summary.remote.clone(),
             _ => self.covered_by_others(summary).within(&summary.remote),
         }
     }
@@ -71,7 +71,7 @@ impl BucketFiles {
         is_retired: impl Fn(Serial) -> bool,
         summary: &LogSummary,
     ) -> Option<Transfer> {
-        let leader_epoch = summary.uploads_in?;
+        let leader_epoch = summary.leads_in?;
         let used = || BTreeSet::from_iter(files.iter().map(|file| file.serial));
         let Some(sent) = &self.sent else {
             return summary.has_packed.then(|| Transfer::List(summary.is_replicated.then(used)));

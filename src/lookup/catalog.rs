@@ -136,7 +136,7 @@ impl Catalog {
         let may_merge = |file: &&Arc<IndexFile>| {
             // The leader may have deleted what a follower has a stub of.
             let is_readable =
-                file.file_state != KeyFileState::Uploaded || summary.uploads_in.is_some();
+                file.file_state != KeyFileState::Uploaded || summary.leads_in.is_some();
             file.file_state != KeyFileState::Writing
                 && file.header.items < FINAL_ITEMS
                 && is_readable

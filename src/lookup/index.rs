@@ -144,7 +144,7 @@ impl Index {
             // Its summary may be short of the truth, so nothing is dropped by it.
             self.covered = self.covered_by(|header| is_fresh(header, summary));
         } else {
-            if summary.uploads_in.is_none() {
+            if summary.leads_in.is_none() {
                 // A follower keeps only the keys of the records that it has itself.
                 let local = summary.needed.without(&summary.remote);
                 let left = self.catalog.remove(|it| {
@@ -206,7 +206,7 @@ impl Index {
     /// Answers the queries whose gaps are backfilled, or will not be in time.
     pub fn release_waiters(&mut self, summary: &LogSummary, now: Moment) -> Vec<(Ticket, Answer)> {
         let awaits_stubs = || {
-            summary.uploads_in.is_some()
+            summary.leads_in.is_some()
                 && !self.gaps(summary).within(&self.in_bucket.expected(summary)).is_empty()
         };
         let is_stuck = self.has_failed_job(Work::Load)

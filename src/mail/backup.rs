@@ -98,6 +98,8 @@ pub struct Status {
     pub interval_ms: u64,
     /// All that was acknowledged longer ago than this is in the bucket.
     pub age_ms: u64,
+    /// False until the bucket has been compared with the logs. It may then lack older things too.
+    pub is_age_known: bool,
     /// Of the restore point, which stays as it is while nothing changes.
     pub point_unix_ms: Option<i64>,
     pub objects: usize,

@@ -79,7 +79,7 @@ pub fn ready_rewrite(replica: &Replica, schedule: &Schedule, lanes: &Lanes) -> O
         Rewrite::Upload => {
             tiering.is_some()
                 && !schedule.wants_publish
-                && replica.uploads_in().is_some()
+                && replica.leads_in().is_some()
                 && !replica.awaits_upload()
         }
         Rewrite::Adopt => true,

@@ -16,6 +16,9 @@ use crate::storage::{LogSpec, ReplicaSpec};
 
 /// What the metadata group's log is called in messages. No client can give a topic such a name.
 const LOG_NAME: &str = "#metadata";
+/// Its records go only when its leader trims them, and their space with their segment.
+const LOG_SETTINGS: [(&str, &str); 2] =
+    [("retention.ms", "-1"), ("segment.bytes", if cfg!(test) { "16384" } else { "1048576" })];
 
 #[derive(Clone)]
 pub struct ClusterView {
@@ -137,8 +140,9 @@ impl ClusterView {
         let (voters, learners) = members.split_at(if count == 4 { 3 } else { count.clamp(1, 5) });
         let changes = |it: &Arc<Node>| 1 + u32::from(it.registration.is_some()) + it.duty_changes;
         let version = self.nodes.iter().map(changes).sum::<u32>() - 1;
-        let mut given = BTreeMap::from([("retention.ms".into(), "-1".into())]);
-        let settings = Settings::parse(&mut given).expect("the setting is valid");
+        let mut given =
+            BTreeMap::from(LOG_SETTINGS.map(|(name, value)| (name.into(), value.into())));
+        let settings = Settings::parse(&mut given).expect("the settings are valid");
         let replica = ReplicaSpec {
             id: replica(self.node),
             assignment: Assignment {

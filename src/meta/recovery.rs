@@ -8,6 +8,7 @@ use super::catalog::Catalog;
 use super::topic::Topic;
 use crate::base::ids::{LogId, NodeId, ReplicaId};
 use crate::base::position::Offset;
+use crate::format::metadata::is_internal;
 use crate::replica::{Holding, Holdings};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -158,7 +159,7 @@ fn fate(topic: &Topic, held: &Held, free: Option<NodeId>) -> Fate {
         (Some((node, Holding::Entries { ends, .. })), _) => {
             Fate::Continues { node, ends: ends.clone() }
         }
-        (_, Some(node)) if !has_remains || topic.stored.name.starts_with('#') => {
+        (_, Some(node)) if !has_remains || is_internal(&topic.stored.name) => {
             Fate::StartsEmpty { node }
         }
         _ => Fate::StaysOffline,

@@ -39,7 +39,7 @@ impl Proposed {
     /// Adds an entry that another node has prepared. Only its offsets matter.
     #[inline]
     pub fn follow(&mut self, header: &BatchHeader) {
-        self.end = Offset(header.base_offset) + (i64::from(header.last_offset_delta) + 1);
+        self.end = header.offsets().end;
     }
 
     #[inline]

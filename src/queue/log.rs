@@ -180,8 +180,8 @@ impl QueueLog {
         self.changed.extend(self.timers.iter().take_while(|it| it.0 <= now).map(|it| it.1));
         for key in take(&mut self.changed) {
             let Some(Entry { queue, timer }) = self.queues.get_mut(&key) else { continue };
-            let (hold, next) = (queue.hold, queue.poll(&mut self.store, host));
-            self.has_new_holds |= queue.hold != hold;
+            let (hold, next) = (queue.hold(), queue.poll(&mut self.store, host));
+            self.has_new_holds |= queue.hold() != hold;
             if next != *timer {
                 self.timers.remove(&(std::mem::replace(timer, next), key));
                 self.timers.insert((next, key));
@@ -239,7 +239,7 @@ impl QueueLog {
     fn publish_holds(&self, host: &mut Host) {
         let mut firsts = BTreeMap::new();
         for (partition, hold) in
-            self.queues.iter().filter_map(|(key, it)| Some((key.partition, it.queue.hold?)))
+            self.queues.iter().filter_map(|(key, it)| Some((key.partition, it.queue.hold()?)))
         {
             firsts
                 .entry(partition)

@@ -3,7 +3,7 @@
 //! ```text
 //! service ── log ──┬── load, store       one log's queues, in one leader epoch
 //!                  └── queue ──┬── partition ── window, delays      the rules, without I/O
-//!                              └── fetch, dead_letters, unread
+//!                              └── fetch, chunks, dead_letters, hold
 //! ```
 //!
 //! The queues are clients of their log. They read its messages, and append their [state](crate::format::queue) to it.
@@ -17,9 +17,11 @@
 //! - Locks are not stored. After a crash or a change of leader, what was held is ready again.
 
 mod batches;
+mod chunks;
 mod dead_letters;
 mod delays;
 mod fetch;
+mod hold;
 mod host;
 mod load;
 mod log;
@@ -31,7 +33,6 @@ mod service;
 mod store;
 #[cfg(test)]
 mod tests;
-mod unread;
 mod waits;
 mod window;
 

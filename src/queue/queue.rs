@@ -9,13 +9,14 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use super::batches::{self, Batch};
+use super::chunks;
 use super::dead_letters::{self, DeadLetters, Source};
-use super::delays::{CHUNK_BYTES, ChunkRequest};
+use super::delays::ChunkRequest;
 use super::fetch::Fetch;
+use super::hold::Hold;
 use super::host::{Host, Key, Purpose, Step};
 use super::partition::{Rules, SharePartition};
 use super::store::Store;
-use super::unread::Unread;
 use super::waits::Waits;
 use crate::base::budget::Permit;
 use crate::base::ids::Ticket;
@@ -23,10 +24,8 @@ use crate::base::limits::{PAGE_BYTES, QUEUE_BYTES};
 use crate::base::position::Offset;
 use crate::base::time::{Moment, earliest};
 use crate::base::units::KIB;
-use crate::format::batch::{self, AbortedBatches, DeliverAt, RecordReader};
-use crate::format::queue::{
-    CHUNK_ENTRIES, Change, Failure, Outcome, Snapshot, Unfinished, decode_chunk,
-};
+use crate::format::batch::{AbortedBatches, DeliverAt};
+use crate::format::queue::{Change, Failure, Outcome, Unfinished};
 use crate::mail::queue::{AckError, Holder, QueueReply, QueueReport, QueueRequest, Visit, Visited};
 use crate::meta::ShareGroup;
 use crate::partition::LogError;
@@ -37,20 +36,13 @@ const READ_BYTES: usize = 256 * KIB;
 /// While workers hold messages, their sessions are looked at this often. So long after a fetch, the next is expected.
 const SHORT_TICK: Duration = Duration::from_millis(100);
 /// With delayed messages, and without.
-const TICKS: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(10)];
+const BUSY_TICK: Duration = Duration::from_secs(1);
+const IDLE_TICK: Duration = Duration::from_secs(10);
 /// A watcher has so long to come for its messages, before the next is woken.
 const WAKE_INTERVAL: Duration = Duration::from_millis(5);
 /// A batch may have a million records. It is taken in parts, since each may need an entry of its own.
 const ADMITTED_AT_ONCE: usize = 8192;
 const SHORT_PAUSE: Duration = Duration::from_millis(2);
-/// A message that has come due is kept from retention for as long as a new one would be, or else for a week.
-/// It has an hour in any case.
-const GRACE_MS: i64 = 7 * 24 * 3_600_000;
-const MIN_GRACE_MS: i64 = 3_600_000;
-/// A run is written once its entries take about a quarter of the shard's budget, or are so many.
-const BUDGET_BYTES_PER_ENTRY: usize = 192;
-const MAX_RUN_ENTRIES: usize = 64 * CHUNK_ENTRIES;
-
 pub struct Queue {
     key: Key,
     group: String,
@@ -61,7 +53,7 @@ pub struct Queue {
     watchers: VecDeque<Ticket>,
     sessions: BTreeMap<Holder, Weak<()>>,
     dead_letters: DeadLetters,
-    unread: Unread,
+    hold: Hold,
     waits: Waits,
     is_reading: bool,
     is_watching: bool,
@@ -70,24 +62,23 @@ pub struct Queue {
     wake_at: Moment,
     /// From then on it reads without a fetch.
     idle_at: Moment,
-    /// When the sessions and the hold are next looked at.
-    ticks_at: [Moment; 2],
+    /// When the sessions, and what retention has to leave, are next looked at.
+    sessions_at: Moment,
+    hold_at: Moment,
     /// The size of a message in the last read.
     message_bytes: usize,
-    /// The first offset that retention has to leave.
-    pub hold: Option<Offset>,
     unreadable_delays: u64,
     /// The exhausted messages that have yet to be logged: how many, and the first.
     unlogged: Option<(i64, Offset)>,
-    /// For its state, for its chunks, and for itself.
-    permits: [Permit; 3],
+    state_permit: Permit,
+    chunk_permit: Permit,
+    _own_permit: Permit,
 }
 
 impl Queue {
     pub fn new(key: Key, group: &str, state: SharePartition, began: u64, host: &Host) -> Self {
-        let mut permits =
-            [&host.shared.state, &host.shared.chunks, &host.shared.idle].map(|it| it.permit());
-        permits[2].resize(QUEUE_BYTES);
+        let mut own_permit = host.shared.idle.permit();
+        own_permit.resize(QUEUE_BYTES);
         Self {
             key,
             group: group.into(),
@@ -97,7 +88,7 @@ impl Queue {
             watchers: VecDeque::new(),
             sessions: BTreeMap::new(),
             dead_letters: DeadLetters::default(),
-            unread: Unread::default(),
+            hold: Hold::default(),
             waits: Waits::default(),
             is_reading: false,
             is_watching: false,
@@ -105,12 +96,14 @@ impl Queue {
             paused_until: Moment::default(),
             wake_at: Moment::default(),
             idle_at: Moment::default(),
-            ticks_at: Default::default(),
+            sessions_at: Moment::default(),
+            hold_at: Moment::default(),
             message_bytes: KIB,
-            hold: None,
             unreadable_delays: 0,
             unlogged: None,
-            permits,
+            state_permit: host.shared.state.permit(),
+            chunk_permit: host.shared.chunks.permit(),
+            _own_permit: own_permit,
         }
     }
 
@@ -120,6 +113,11 @@ impl Queue {
 
     pub fn state(&self) -> &SharePartition {
         &self.state
+    }
+
+    /// The first offset that retention has to leave.
+    pub fn hold(&self) -> Option<Offset> {
+        self.hold.first()
     }
 
     pub fn handle(
@@ -199,7 +197,8 @@ impl Queue {
             self.paused_until = now.moment + SHORT_PAUSE;
         }
         if self.paused_until <= now.moment {
-            self.read_chunk(store, host);
+            self.is_reading_chunk =
+                self.is_reading_chunk || chunks::read(self.key, &mut self.state, store, host);
             self.serve_fetches(end, isolation, &rules, store, host);
             is_eager = !self.watchers.is_empty() || (is_eager && self.idle_at <= now.moment);
             if is_eager && !self.is_reading {
@@ -223,20 +222,20 @@ impl Queue {
             later.into_iter().chain([
                 Some(self.wake_at)
                     .filter(|&it| it > now.moment && has_ready && !self.watchers.is_empty()),
-                Some(self.ticks_at[0]).filter(|_| !self.sessions.is_empty()),
+                Some(self.sessions_at).filter(|_| !self.sessions.is_empty()),
                 due.map(|it| now.moment + Duration::from_millis((it - now.unix_ms) as u64)),
                 self.state.deadline(),
                 self.dead_letters.deadline(),
             ]),
         );
-        next.map_or(self.ticks_at[1], |it| it.min(self.ticks_at[1]))
+        next.map_or(self.hold_at, |it| it.min(self.hold_at))
     }
 
     /// The work that is too slow for every poll.
     fn tick(&mut self, rules: &Rules, host: &mut Host) {
         let (now, unix_ms) = (host.now(), host.unix_ms());
-        if self.ticks_at[0] <= now {
-            self.ticks_at[0] = now + SHORT_TICK;
+        if self.sessions_at <= now {
+            self.sessions_at = now + SHORT_TICK;
             for (holder, _) in self.sessions.extract_if(.., |_, it| it.strong_count() == 0) {
                 self.state.release_all(holder, rules, unix_ms);
             }
@@ -244,15 +243,13 @@ impl Queue {
                 |holder| self.fetches.iter().any(|it| it.request.worker.holder == holder);
             self.sessions.retain(|&holder, _| is_fetching(holder) || self.state.is_holder(holder));
         }
-        if self.ticks_at[1] > now {
+        if self.hold_at > now {
             return;
         }
-        let needed = self.state.first_needed(grace_ms(host), unix_ms);
-        self.unread.advance(self.key, self.state.position(), host);
-        self.hold = needed.into_iter().chain([self.unread.hold()]).min();
+        let is_needed = self.hold.review(self.key, &self.state, host);
         self.state.delays_mut().drop_idle_chunks(unix_ms);
-        self.ticks_at[1] =
-            now + TICKS[usize::from(needed.is_none() && self.state.delays().messages() == 0)];
+        let is_busy = is_needed || self.state.delays().messages() > 0;
+        self.hold_at = now + if is_busy { BUSY_TICK } else { IDLE_TICK };
         if let Some((count, first)) = self.unlogged.take() {
             tracing::warn!(
                 "group {:?} has given up {count} message(s) of topic {}, partition {}, from offset {} on, after {} deliveries; it has no dead-letter topic",
@@ -351,18 +348,6 @@ impl Queue {
         host.ask(purpose, self.key.partition, Request::fetch(offset, bytes, isolation, reader));
     }
 
-    fn read_chunk(&mut self, store: &Store, host: &mut Host) {
-        let free_chunks = host.shared.chunks.free_bytes() / CHUNK_BYTES;
-        let max_chunks = (self.state.delays().chunk_bytes() / CHUNK_BYTES + free_chunks).max(2);
-        if !self.is_reading_chunk
-            && let Some(request) = self.state.delays_mut().wanted_chunk(max_chunks, host.unix_ms())
-        {
-            self.is_reading_chunk = true;
-            let read = Request::read(request.chunk, 0, Isolation::Uncommitted);
-            host.ask(Purpose::Queue(self.key, Step::Chunk(request)), store.delay_partition(), read);
-        }
-    }
-
     pub fn on_outcome(
         &mut self,
         step: Step,
@@ -386,9 +371,9 @@ impl Queue {
         match (step, answer) {
             (Step::Search, answer) => {
                 let records = if let Ok(Answer::Records(it)) = answer { Some(it) } else { None };
-                if self.unread.on_read(records, grace_ms(host), host) {
-                    self.unread.advance(self.key, self.state.position(), host);
-                    self.ticks_at[1] = self.ticks_at[1].min(host.now() + TICKS[0]);
+                if self.hold.on_read(records, host) {
+                    self.hold.search(self.key, self.state.position(), host);
+                    self.hold_at = self.hold_at.min(host.now() + BUSY_TICK);
                 }
             }
             (Step::ReadFailed, Ok(Answer::Records(records))) => {
@@ -415,10 +400,12 @@ impl Queue {
                 )
             }
             (Step::Chunk(request), Ok(Answer::Records(records))) if records.bytes > 0 => {
-                self.on_chunk(request, &records, store, host)
+                if !chunks::load(request, &records, &mut self.state) {
+                    self.on_lost_chunk(request, store, host)
+                }
             }
             (Step::Chunk(request), Err(LogError::OffsetOutOfRange)) => {
-                self.rewind(request, store, host)
+                self.on_lost_chunk(request, store, host)
             }
             (Step::Watch, Ok(_)) | (_, Err(LogError::OffsetOutOfRange)) => {}
             // Memory is short.
@@ -495,56 +482,20 @@ impl Queue {
         self.state.admit(end);
     }
 
-    fn on_chunk(
-        &mut self,
-        request: ChunkRequest,
-        records: &Records,
-        store: &mut Store,
-        host: &mut Host,
-    ) {
-        let bytes = Vec::from_iter(records.slices.iter().map(|it| &**it)).concat();
-        let decode = || {
-            let batch = batch::batches(&bytes)
-                .next()?
-                .ok()
-                .filter(|it| it.header.base_offset == request.chunk.0)?;
-            decode_chunk(RecordReader::new().read(batch).ok()?.next()?.ok()?.value?).ok()
-        };
-        if !decode().is_some_and(|entries| self.state.delays_mut().on_chunk(request, entries)) {
-            self.rewind(request, store, host);
+    fn on_lost_chunk(&mut self, request: ChunkRequest, store: &mut Store, host: &mut Host) {
+        if self.state.delays().needs(request) {
+            chunks::rewind(self.key, &self.group, &mut self.state, store, host);
         }
-    }
-
-    /// Some delayed messages are no longer known, so all from the first of them on are looked at again.
-    fn rewind(&mut self, request: ChunkRequest, store: &mut Store, host: &mut Host) {
-        if !self.state.delays().needs(request) {
-            return;
-        }
-        let (position, totals) = (self.state.start(), self.state.counts().totals);
-        tracing::error!(
-            "group {:?} has lost a list of delayed messages in topic {}, partition {}; those from offset {} on come again",
-            self.group,
-            host.topic.stored.name,
-            self.key.partition,
-            position.0
-        );
-        self.state = SharePartition::restore(Snapshot { position, totals, ..Snapshot::default() });
-        store.put_snapshot(self.key, self.state.snapshot(), host);
     }
 
     fn store(&mut self, store: &mut Store, host: &mut Host) {
-        let (recent, budget) = (self.state.delays().recent().len(), &host.shared.state);
-        let run_entries =
-            (budget.usage().limit_bytes / BUDGET_BYTES_PER_ENTRY).min(MAX_RUN_ENTRIES);
-        if recent >= CHUNK_ENTRIES && (recent >= run_entries || budget.is_spent()) {
-            store.put_run(&self.state.spill(store.next_chunk()), host);
-        }
+        chunks::spill(&mut self.state, store, host);
         let changes = self.state.take_changes();
         changes.iter().for_each(|it| self.note(it, host.now()));
         store.put_changes(self.key, &changes, host);
         self.waits.prune(&self.state);
-        self.permits[0].resize(self.state.memory_bytes() + self.waits.memory_bytes());
-        self.permits[1].resize(self.state.delays().chunk_bytes());
+        self.state_permit.resize(self.state.memory_bytes() + self.waits.memory_bytes());
+        self.chunk_permit.resize(self.state.delays().chunk_bytes());
     }
 
     fn note(&mut self, change: &Change, now: Moment) {
@@ -558,8 +509,8 @@ impl Queue {
             }
             _ => return,
         };
-        self.hold = self.hold.into_iter().chain(needed).min();
-        self.ticks_at[1] = self.ticks_at[1].min(now + TICKS[0]);
+        needed.into_iter().for_each(|it| self.hold.keep(it));
+        self.hold_at = self.hold_at.min(now + BUSY_TICK);
     }
 
     pub fn report(&self, host: &Host) -> QueueReport {
@@ -582,8 +533,4 @@ impl Queue {
             problem: self.dead_letters.problem.clone(),
         }
     }
-}
-
-fn grace_ms(host: &Host) -> i64 {
-    host.topic.settings.lifecycle().retention_ms.unwrap_or(GRACE_MS).max(MIN_GRACE_MS)
 }

@@ -255,7 +255,7 @@ impl Queues {
         let [state_partition, _] = hidden_partitions(hosted.topic.stored.anchors()[hosted.number]);
         let replica =
             engine.replica(log).filter(|it| !self.is_stopped && it.slot(state_partition).is_ok());
-        let led_in = replica.and_then(|it| it.uploads_in());
+        let led_in = replica.and_then(|it| it.leads_in());
         if matches!(hosted.state, State::Loading(epoch, ..) | State::Running(epoch, _) if Some(epoch) != led_in)
         {
             take(&mut hosted.state).abandon(LogError::NotLeader, turn);

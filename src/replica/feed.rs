@@ -41,7 +41,7 @@ pub struct LogSummary {
     pub is_tiered: bool,
     pub is_replicated: bool,
     /// The epoch in which this replica may change the bucket. `None` for a follower.
-    pub uploads_in: Option<LeaderEpoch>,
+    pub leads_in: Option<LeaderEpoch>,
     /// The offsets that are in the bucket, and those that are nowhere else.
     pub uploaded: Coverage,
     pub remote: Coverage,
@@ -85,8 +85,7 @@ impl Feed {
         let mut permit = Some(budget.permit());
         permit.take_if(|permit| !permit.try_grow(terms.memory_bytes()));
         terms.list.take_if(|_| permit.is_none());
-        let base = Offset(header.base_offset);
-        let offsets = base..base + (i64::from(header.last_offset_delta) + 1);
+        let offsets = header.offsets();
         self.0.push_back(PendingTerms {
             end,
             slot,

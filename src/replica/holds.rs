@@ -42,7 +42,7 @@ impl Replica {
     /// For each slot, the offset that retention must not pass. Queues that are not loaded could need any.
     pub fn held(&self) -> Vec<Option<Offset>> {
         let has_queues = (0..self.slots.len()).any(|slot| self.spec.is_hidden(slot));
-        let holds = self.holds.as_ref().filter(|it| Some(it.epoch) == self.uploads_in());
+        let holds = self.holds.as_ref().filter(|it| Some(it.epoch) == self.leads_in());
         #[cfg(test)]
         let has_queues =
             has_queues && !crate::base::planted::Bug::RetentionTakesDelayed.is_planted();

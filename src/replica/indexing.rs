@@ -77,7 +77,7 @@ impl Replica {
             has_packed: self.log.manifest().next_pack > 0,
             is_tiered: self.spec.lifecycle.tiering.is_some(),
             is_replicated: self.spec.replica.is_some(),
-            uploads_in: self.uploads_in(),
+            leads_in: self.leads_in(),
             generation: self.generation(),
             has_failed: self.has_failed(),
         }

@@ -98,8 +98,8 @@ impl Replica {
         self.replication().is_some_and(|it| it.service() == Service::Elsewhere)
     }
 
-    /// The epoch in which it may change the bucket, which is zero on a single node. `None` for a follower.
-    pub fn uploads_in(&self) -> Option<LeaderEpoch> {
+    /// The epoch in which it serves as the leader, which is zero on a single node. `None` for a follower.
+    pub fn leads_in(&self) -> Option<LeaderEpoch> {
         self.replication().map_or(Some(LeaderEpoch(0)), Replication::serving_epoch)
     }
 

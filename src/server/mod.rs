@@ -102,15 +102,7 @@ pub fn serve(config: &Config) -> Result<(), ServerError> {
     let (io, url) =
         (Blocking::new(&mut *driver), config.tier.as_ref().map(|it| it.address.to_string()));
     if let Some(url) = url.as_ref().filter(|_| config.tier.as_ref().is_some_and(|it| it.restores)) {
-        let restored = restore::restore(
-            &io,
-            &layout,
-            url,
-            limits,
-            uuid::Uuid::new_v4(),
-            false,
-            &config.settings,
-        )?;
+        let restored = restore::restore(&io, &layout, url, limits, uuid::Uuid::new_v4(), false)?;
         restored.losses.iter().for_each(|loss| tracing::error!("not restored: {loss}"));
         tracing::info!("{}", restored.summary());
     }
@@ -122,6 +114,7 @@ pub fn serve(config: &Config) -> Result<(), ServerError> {
             tier_url: url.as_deref(),
             has_peers: peers.is_some(),
             settings: Some(config.settings.clone()),
+            only_recovers: false,
         },
         cpus.len(),
         limits,

@@ -41,7 +41,6 @@ pub fn restore(
     limits: Limits,
     start: Uuid,
     is_drill: bool,
-    flags: &crate::format::metadata::GivenSettings,
 ) -> Result<Restored, RecoveryError> {
     let entries = io.list(layout.root())?;
     let has = |name: &str| entries.iter().any(|entry| entry.name == name);
@@ -55,16 +54,7 @@ pub fn restore(
         tier::on_bucket_with_retries(io, &tiered(Owner::default()), async move |it| {
             tier::take_over(it, start).await
         })?;
-    let (layout, mut snapshot) = (tiered(owner), Snapshot { is_drill, ..snapshot });
-    // The configuration file may have been lost too, and without it retention would delete what has just been restored.
-    for (name, value) in
-        snapshot.configured_settings.extract_if(.., |it, _| !flags.contains_key(it))
-    {
-        tracing::warn!(
-            "the lost broker was started with {name}={value}; that stays until `keelmq config unset {name}`"
-        );
-        snapshot.dynamic_settings.cluster.entry(name).or_insert(value);
-    }
+    let (layout, snapshot) = (tiered(owner), Snapshot { is_drill, ..snapshot });
     tier::on_bucket_with_retries(io, &layout, async move |it| {
         tier::Ownership(it).save_claims(&Claims::of(owner)).await
     })?;

@@ -50,19 +50,21 @@ impl Booted {
     }
 }
 
-/// What only `keelmq serve` has to say. Whatever else opens a directory takes the default.
+/// The default is for an embedded store.
 #[derive(Default)]
 pub struct ServeOptions<'a> {
     pub tier_url: Option<&'a str>,
     pub has_peers: bool,
     /// `None` keeps those of the last start.
     pub settings: Option<GivenSettings>,
+    /// No shard is going to run, so the next start has no unsynced records to make up for.
+    pub only_recovers: bool,
 }
 
 pub fn boot(
     io: &Blocking,
     layout: &Layout,
-    ServeOptions { tier_url, has_peers, settings }: ServeOptions,
+    ServeOptions { tier_url, has_peers, settings, only_recovers }: ServeOptions,
     shards: usize,
     limits: Limits,
     random: StdRng,
@@ -138,7 +140,7 @@ pub fn boot(
 
     let mut recovery = Recovery::new(io, layout, writer.epoch, limits);
     recovery.findings.extend(restored);
-    recovery.is_founding = writer.is_founding;
+    (recovery.is_founding, recovery.only_recovers) = (writer.is_founding, only_recovers);
     let owners = BTreeMap::from_iter(specs.iter().map(|spec| spec.id).zip(owners));
     let replaced =
         if has_peers { recovery.clear_for_replacements(&specs)? } else { BTreeSet::new() };

@@ -26,15 +26,23 @@ const FULL_RETRY: Duration = Duration::from_micros(50);
 pub struct ShardControl {
     wakers: Vec<Waker>,
     stop_is_requested: AtomicBool,
+    /// The shards that may still acknowledge something, and those that have yet to close their logs.
+    serving: AtomicUsize,
     running: AtomicUsize,
+    backup_has_ended: AtomicBool,
 }
 
 impl ShardControl {
     /// Connects the shards that `wakers` wake.
     pub fn connect(wakers: Vec<Waker>) -> (Arc<Self>, Vec<Mailbox>) {
         let shards = wakers.len();
-        let control =
-            Arc::new(Self { wakers, stop_is_requested: false.into(), running: shards.into() });
+        let control = Arc::new(Self {
+            wakers,
+            stop_is_requested: false.into(),
+            serving: shards.into(),
+            running: shards.into(),
+            backup_has_ended: false.into(),
+        });
         let mailbox = |_| Mailbox {
             control: Arc::clone(&control),
             from: Vec::new(),
@@ -132,6 +140,22 @@ impl Mailbox {
 
     pub(super) fn stop_is_requested(&self) -> bool {
         self.control.stop_is_requested.load(SeqCst)
+    }
+
+    pub(super) fn report_drained(&self) {
+        self.control.serving.fetch_sub(1, SeqCst);
+    }
+
+    pub(super) fn all_have_drained(&self) -> bool {
+        self.control.serving.load(SeqCst) == 0
+    }
+
+    pub(super) fn report_backup_ended(&self) {
+        self.control.backup_has_ended.store(true, SeqCst);
+    }
+
+    pub(super) fn backup_has_ended(&self) -> bool {
+        self.control.backup_has_ended.load(SeqCst)
     }
 
     pub(super) fn report_stopped(&self) {

@@ -2,7 +2,7 @@
 
 use rand::rngs::StdRng;
 
-use super::boot::{boot, is_unused};
+use super::boot::{ServeOptions, boot, is_unused};
 use crate::base::limits::Limits;
 use crate::format::layout::Layout;
 use crate::format::metadata;
@@ -18,11 +18,11 @@ pub fn found_cluster(
     limits: Limits,
     random: StdRng,
 ) -> Result<Vec<Finding>, RecoveryError> {
-    let mut booted =
-        boot(io, layout, Default::default(), 1, limits, random).map_err(|error| match error {
-            RecoveryError::NeedsPeers(path) => RecoveryError::AlreadyAMember(path),
-            error => error,
-        })?;
+    let options = ServeOptions { only_recovers: true, ..Default::default() };
+    let mut booted = boot(io, layout, options, 1, limits, random).map_err(|error| match error {
+        RecoveryError::NeedsPeers(path) => RecoveryError::AlreadyAMember(path),
+        error => error,
+    })?;
     booted.findings.retain(|it| {
         !matches!(it, Finding::Restored { .. } | Finding::Orphan(_) | Finding::NeedsTier(_))
     });

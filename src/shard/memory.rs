@@ -20,7 +20,10 @@ impl<P: Protocol> Shard<P> {
             + self.lookup.memory_bytes()
             + self.backup.as_ref().map_or(0, |backup| backup.memory_bytes())
             + self.service.as_ref().map_or(0, |service| service.memory_bytes())
-            + self.member.as_ref().map_or(0, |member| member.memory_bytes()) + self.mail_bytes() + self.excess_code_bytes + self.event_bytes
+            + self.member.as_ref().map_or(0, |member| member.memory_bytes())
+            + self.mail_bytes()
+            + self.excess_code_bytes
+            + self.event_bytes
     }
 
     /// Asks the kernel how much the program's own pages take.

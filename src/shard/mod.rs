@@ -6,7 +6,8 @@
 //! ```
 //!
 //! An embedded [`Service`] sends tasks as the processor does. A task or an outcome for another shard goes
-//! through the [`mailbox`]. Nothing on a shard blocks or takes a lock: [`Shard::turn`] gets the operations
+//! through the [`mailbox`]. Nothing on a shard blocks, and only the look-up of a quota takes a lock.
+//! [`Shard::turn`] gets the operations
 //! that have completed, and submits those that follow from them. Each part does only a bounded amount of
 //! [work](crate::base::work) in a turn, and leaves the rest for the next.
 
@@ -20,17 +21,16 @@ mod peers;
 mod recorder;
 mod remote;
 mod routing;
+mod run;
 mod service;
 #[cfg(test)]
 pub mod simulation;
 mod stalls;
 mod stats;
+mod stopping;
 mod stored_bytes;
 mod threads;
 mod turn_times;
-
-use std::sync::mpsc::SyncSender;
-use std::time::Duration;
 
 use uuid::Uuid;
 
@@ -39,7 +39,7 @@ use self::high_water::HighWater;
 use self::mailbox::Mailbox;
 use self::recorder::Recorder;
 use self::remote::RemoteTasks;
-use self::stalls::StallWatch;
+use self::stopping::Phase;
 use self::stored_bytes::StoredBytes;
 use self::turn_times::TurnTimes;
 use crate::auth::Policy;
@@ -71,14 +71,8 @@ pub use self::mailbox::ShardControl;
 pub use self::membership::{found_cluster, is_empty, store_welcome};
 pub use self::service::{Service, ServiceFactory};
 pub use self::stalls::HostQuestion;
+pub use self::stopping::Unclean;
 pub use self::threads::{ShardThreads, ThreadsError};
-
-/// How long a stopping shard waits for clients to take their last replies.
-const GRACE: Duration = Duration::from_secs(2);
-
-/// While it waits for a paced commit, a shard looks at its sockets and its mail at least this often.
-const MAX_SLEEP: Duration = Duration::from_millis(2);
-const SAMPLE_INTERVAL: Duration = Duration::from_millis(250);
 
 /// All that a shard starts from.
 pub struct Plan {
@@ -104,34 +98,6 @@ pub struct Plan {
     /// For a member of a cluster: its directory's latest starts, and how it reaches the other nodes.
     pub starts: Vec<Start>,
     pub peers: Option<(cluster::Settings, Transport)>,
-}
-
-/// Why a shard has not stopped cleanly.
-#[derive(Debug, thiserror::Error)]
-pub enum Unclean {
-    #[error("stopped, but some logs had failed; the errors logged before name them")]
-    FailedLogs,
-    #[error("stopped, because {0}")]
-    Expelled(String),
-    #[error(
-        "stopped, because the cluster's metadata cannot be stored here; the errors logged before say why"
-    )]
-    Metadata,
-}
-
-#[derive(Clone, Copy, Debug)]
-enum Phase {
-    Running,
-    /// A member of a cluster hands its logs over, until then at the latest.
-    Leaving {
-        check_at: Moment,
-        until: Moment,
-    },
-    Stopping {
-        grace_ends: Moment,
-    },
-    /// The shard has finished its own work, and serves the other shards until they have finished too.
-    Stopped,
 }
 
 pub struct Shard<P: Protocol> {
@@ -160,6 +126,8 @@ pub struct Shard<P: Protocol> {
     /// The requests for the disk's space, each with the measurement that it waits for.
     awaiting_disk: Vec<(Ticket, u64)>,
     phase: Phase,
+    /// It is part of a single node with a backup, which no other node would bring up to date after a stop.
+    backs_up_at_stop: bool,
     turn_times: TurnTimes,
     recorder: Recorder,
     stored_bytes: StoredBytes,
@@ -206,6 +174,7 @@ impl<P: Protocol> Shard<P> {
                 backup::round_period(limits.backup_interval),
             )
         });
+        let backs_up_at_stop = layout.may_upload() && peers.is_none();
         let backup = mirror.as_ref().map(|_| Backup::new(job_sender.clone(), limits));
         let service = service.map(|embed| embed(job_sender.clone(), &catalog));
         let lookup = Lookup::new(
@@ -246,80 +215,13 @@ impl<P: Protocol> Shard<P> {
             dropping: Vec::new(),
             awaiting_disk: Vec::new(),
             phase: Phase::Running,
+            backs_up_at_stop,
             turn_times: TurnTimes::default(),
             recorder: Recorder::new(),
             stored_bytes: StoredBytes::default(),
             high_water: HighWater::new(limits.call_bytes / 4),
             excess_code_bytes: 0,
             event_bytes: 0,
-        }
-    }
-
-    /// Runs until every shard has stopped, and returns `Ok` if all that it accepted is safe. After
-    /// any work it looks for more, without sleeping, for `busy_poll`. With a `host` to ask, it records its stalls.
-    pub fn run(
-        mut self,
-        io: &mut dyn Io,
-        busy_poll: Duration,
-        host: Option<SyncSender<HostQuestion>>,
-    ) -> Result<(), Unclean> {
-        self.recorder.stalls =
-            host.map(|it| StallWatch::new(it, !busy_poll.is_zero(), io.now().moment));
-        let mut completions = Vec::new();
-        let (mut awake_until, mut sample_at) = (Moment::default(), Moment::default());
-        loop {
-            let began = io.now();
-            let has_worked = self.turn(io, &mut completions, began);
-            let now = io.now().moment;
-            self.turn_times.record(now - began.moment, now);
-            self.engine.note_turn(now - began.moment);
-            self.record_turn(began.moment, now);
-            if self.has_ended() {
-                return self.outcome();
-            }
-            if sample_at <= now {
-                sample_at = now + SAMPLE_INTERVAL;
-                // Time that goes into polling is no client's.
-                if busy_poll.is_zero() {
-                    self.processor.sample_cpu(stats::thread_cpu());
-                }
-                self.sample_code();
-                self.event_bytes = self.event_bytes();
-            }
-            if has_worked {
-                awake_until = now + busy_poll;
-            }
-            self.wait(io, now, now < awake_until, &mut completions);
-        }
-    }
-
-    #[inline]
-    fn wait(
-        &mut self,
-        io: &mut dyn Io,
-        now: Moment,
-        polls: bool,
-        completions: &mut Vec<Completion>,
-    ) {
-        let tick = self.recorder.stalls.as_ref().and_then(|it| it.deadline(now));
-        let (deadline, is_gathering) =
-            (earliest([self.deadline(), tick]), self.engine.is_gathering());
-        let deadline = match deadline {
-            _ if polls => Some(now),
-            Some(deadline) if is_gathering => Some(deadline.min(now + MAX_SLEEP)),
-            deadline => deadline,
-        };
-        self.recorder.stalls.iter_mut().for_each(|it| it.expect_turn(now, deadline));
-        match deadline {
-            Some(deadline) if deadline <= now => {
-                io.wait(Some(Moment::default()), completions);
-                // The kernel's workers share this CPU, and a sync runs on one of them.
-                if completions.is_empty() && (polls || self.engine.awaits_disk()) {
-                    std::thread::yield_now();
-                }
-            }
-            Some(deadline) if is_gathering => io.sleep(deadline, completions),
-            deadline => io.wait(deadline, completions),
         }
     }
 
@@ -347,11 +249,8 @@ impl<P: Protocol> Shard<P> {
                 (slot.shard(), Mail::Connection(slot, socket, incoming))
             }));
         }
-        if matches!(self.phase, Phase::Running | Phase::Leaving { .. })
-            && self.mailbox.stop_is_requested()
-            && self.has_left(now.moment)
-        {
-            self.stop(now);
+        if self.mailbox.stop_is_requested() {
+            self.advance_stop(now);
         }
         let turn = &mut Turn { catalog: &self.catalog, now, outbox: &mut self.outbox };
         let has_callers = self.service.as_mut().is_some_and(|service| service.admit(turn));
@@ -363,13 +262,7 @@ impl<P: Protocol> Shard<P> {
         self.stored_bytes.poll(self.id, &self.catalog, &self.engine, now.moment);
         self.give_memory_back(now.moment);
         self.poll_mirror(now.moment);
-        if let Phase::Stopping { grace_ends } = self.phase
-            && self.is_closed()
-            && (self.processor.is_idle() || now.moment >= grace_ends)
-        {
-            self.phase = Phase::Stopped;
-            self.mailbox.report_stopped();
-        }
+        self.finish_stop(now.moment);
         self.mailbox.flush(now.moment);
         self.recorder.parts.lap(io.coarse_moment(), || Part::Background);
         has_completions || has_callers
@@ -433,26 +326,7 @@ impl<P: Protocol> Shard<P> {
         );
     }
 
-    fn stop(&mut self, now: Now) {
-        self.phase = Phase::Stopping { grace_ends: now.moment + GRACE };
-        self.listener = None;
-        (self.mirror, self.backup) = (None, None);
-        self.processor.stop();
-        let turn = &mut Turn { catalog: &self.catalog, now, outbox: &mut self.outbox };
-        self.coordinators.stop(turn);
-        self.queues.stop(turn);
-        self.member.iter_mut().for_each(|member| member.stop(turn));
-        self.engine.close(now);
-        self.maintenance.close();
-        self.lookup.close();
-    }
-
     pub fn deadline(&self) -> Option<Moment> {
-        let grace = match self.phase {
-            Phase::Stopping { grace_ends } if self.is_closed() => Some(grace_ends),
-            Phase::Leaving { check_at, .. } => Some(check_at),
-            _ => None,
-        };
         let listener = self.listener.as_ref().and_then(Listener::deadline);
         earliest([
             self.processor.deadline(),
@@ -469,24 +343,7 @@ impl<P: Protocol> Shard<P> {
             self.stored_bytes.deadline(),
             self.high_water.deadline(),
             listener,
-            grace,
+            self.stop_deadline(),
         ])
-    }
-
-    /// How it has ended.
-    fn outcome(&self) -> Result<(), Unclean> {
-        match self.member.as_ref().and_then(|it| it.expulsion()) {
-            Some(reason) => Err(Unclean::Expelled(reason.into())),
-            None if self.has_lost_metadata() => Err(Unclean::Metadata),
-            None => self.engine.is_healthy().then_some(()).ok_or(Unclean::FailedLogs),
-        }
-    }
-
-    pub fn has_ended(&self) -> bool {
-        self.mailbox.all_have_stopped()
-    }
-
-    fn is_closed(&self) -> bool {
-        self.engine.is_closed() && self.lookup.is_closed()
     }
 }

@@ -1,19 +1,13 @@
 //! What a shard's loop does for a member of a cluster, beyond what it does for a single node.
 
-use std::time::Duration;
-
+use super::routing::release_files;
 use super::{Phase, Shard};
-use crate::base::time::{Moment, Now};
+use crate::base::time::Now;
 use crate::engine::Engine;
 use crate::format::peer::NodeState;
 use crate::io::Io;
 use crate::mail::Turn;
 use crate::net::Protocol;
-
-/// A node that is told to stop hands its logs over for at most this long.
-const HANDOVER: Duration = Duration::from_secs(5);
-/// How often it looks whether that is done.
-const HANDOVER_CHECK: Duration = Duration::from_millis(10);
 
 impl<P: Protocol> Shard<P> {
     pub(super) fn begin_cluster_turn(&mut self, io: &mut dyn Io, now: Now) {
@@ -56,7 +50,7 @@ impl<P: Protocol> Shard<P> {
         let Some(controller) = &mut self.controller else { return };
         let turn = &mut Turn { catalog: &self.catalog, now, outbox: &mut self.outbox };
 
-        if matches!(self.phase, Phase::Running | Phase::Leaving { .. }) {
+        if matches!(self.phase, Phase::Running | Phase::Preparing { .. }) {
             // Twice, since records that are void leave it nothing to wait for.
             (0..2).for_each(|_| {
                 controller.adopt(|writer| member.poll_metadata(writer, &mut self.engine, io, turn))
@@ -73,7 +67,7 @@ impl<P: Protocol> Shard<P> {
             self.remote_tasks.start(self.id, caller, &task, &mut self.engine, turn);
         }
         let mut release = |engine: &mut Engine, log| {
-            engine.drop_log(log) & self.lookup.drop_log(log) & !self.maintenance.works_on(log)
+            release_files(log, engine, &mut self.lookup, &self.maintenance)
         };
         member.poll(&mut self.engine, &mut release, io, turn)
     }
@@ -85,24 +79,5 @@ impl<P: Protocol> Shard<P> {
             io,
             &mut Turn { catalog: &self.catalog, now, outbox: &mut self.outbox },
         );
-    }
-
-    /// A member goes on serving until the others lead its logs. Returns whether it may stop.
-    pub(super) fn has_left(&mut self, now: Moment) -> bool {
-        let Some(member) = self.member.as_mut().filter(|it| it.expulsion().is_none()) else {
-            return true;
-        };
-        match &mut self.phase {
-            Phase::Leaving { check_at, .. } if now < *check_at => false,
-            Phase::Leaving { check_at, until } => {
-                *check_at = now + HANDOVER_CHECK;
-                now >= *until || self.engine.has_handed_over()
-            }
-            phase => {
-                *phase = Phase::Leaving { check_at: now + HANDOVER_CHECK, until: now + HANDOVER };
-                member.leave(&mut self.engine);
-                false
-            }
-        }
     }
 }

@@ -2,13 +2,17 @@
 
 use super::Shard;
 use super::controller::Controller;
+use crate::base::ids::LogId;
 use crate::base::ids::{Requester, Ticket};
 use crate::base::time::Now;
 use crate::cluster::{Caller, Member};
+use crate::engine::Engine;
 use crate::io::{Completion, Io, Token};
+use crate::lookup::Lookup;
 use crate::lookup::{self, Ask, Reply};
 use crate::mail::remote;
 use crate::mail::{FIRST_SHARD, Mail, Outcome, Task, Turn};
+use crate::maintenance::Scheduler;
 use crate::meta::Update;
 use crate::net::Protocol;
 
@@ -250,9 +254,7 @@ impl<P: Protocol> Shard<P> {
 
     pub(super) fn release_dropped_logs(&mut self) {
         let dropped = self.dropping.extract_if(.., |log| {
-            self.engine.drop_log(*log)
-                & self.lookup.drop_log(*log)
-                & !self.maintenance.works_on(*log)
+            release_files(*log, &mut self.engine, &mut self.lookup, &self.maintenance)
                 & self.member.as_mut().is_none_or(|member| member.drop_log(*log))
         });
         for log in Vec::from_iter(dropped) {
@@ -266,4 +268,14 @@ impl<P: Protocol> Shard<P> {
 
 fn member(member: &mut Option<Box<Member>>) -> &mut Member {
     member.as_mut().expect("only a member of a cluster has links and peers")
+}
+
+/// Has all of a shard's own parts let go of a log. Returns true once none uses its files; call it again until then.
+pub(super) fn release_files(
+    log: LogId,
+    engine: &mut Engine,
+    lookup: &mut Lookup,
+    maintenance: &Scheduler,
+) -> bool {
+    engine.drop_log(log) & lookup.drop_log(log) & !maintenance.works_on(log)
 }

@@ -54,6 +54,7 @@ pub fn tiny_limits() -> Limits {
         round_bytes: 16 * KIB,
         direct_bytes: 8 * KIB,
         single_syncs: 2,
+        metadata_trim_records: 8,
         ..Limits::new(16 * MIB, 1024)
     }
 }
@@ -145,7 +146,7 @@ impl<P: Protocol> Machine<P> {
         let mut booted = boot(
             &Blocking::new(&mut world.solo_driver()),
             &layout(),
-            super::ServeOptions { tier_url: url, has_peers: peers.is_some(), settings: None },
+            super::ServeOptions { tier_url: url, has_peers: peers.is_some(), ..Default::default() },
             shards,
             limits,
             random,

@@ -53,7 +53,6 @@ pub fn restore_as(world: &World, is_drill: bool) -> Result<Restored, RecoveryErr
         tiny_limits(),
         start,
         is_drill,
-        &Default::default(),
     )
 }
 

@@ -55,7 +55,7 @@ pub async fn run(files: &Files, snapshot: &Snapshot, work: Publish) -> Result<()
         files.bucket.delete(&object_key(files.log.file(object))).await?;
     }
     let manifest = &snapshot.with_uploaded();
-    if let Some(leader_epoch) = snapshot.uploads_in {
+    if let Some(leader_epoch) = snapshot.leads_in {
         publish(files, snapshot, manifest, &work, files.bucket.uploader(leader_epoch)).await?;
     }
     let mut lost = Vec::new();
@@ -157,7 +157,7 @@ pub async fn put_inventory(
     snapshot: &Snapshot,
     mut claim: impl AsyncFnMut() -> Result<(), Failure>,
 ) -> Result<bool, Failure> {
-    let Some(leader_epoch) = snapshot.uploads_in else { return Ok(false) };
+    let Some(leader_epoch) = snapshot.leads_in else { return Ok(false) };
     let (bucket, key, mut is_leader) = (&files.bucket, inventory_key(files.log), true);
     let own = bucket.uploader(leader_epoch);
     let inventory = Inventory::of(manifest, snapshot.marks.clone(), own);

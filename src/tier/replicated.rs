@@ -23,7 +23,7 @@ use crate::storage::{Cursor, Failure};
 
 /// Whether this replica has something to upload.
 pub async fn is_due(files: &Files, reader: &mut Reader<'_>) -> Result<bool, Failure> {
-    let Some(leader_epoch) = reader.snapshot.uploads_in else { return Ok(false) };
+    let Some(leader_epoch) = reader.snapshot.leads_in else { return Ok(false) };
     Ok(!next_runs(reader, files.bucket.uploader(leader_epoch)).await?.is_empty())
 }
 
@@ -33,7 +33,7 @@ pub async fn upload(
     snapshot: &Snapshot,
     window: usize,
 ) -> Result<Option<Uploaded>, Failure> {
-    let Some(owner) = snapshot.uploads_in.map(|it| files.bucket.uploader(it)) else {
+    let Some(owner) = snapshot.leads_in.map(|it| files.bucket.uploader(it)) else {
         return Ok(None);
     };
     Ownership(&files.bucket).claim().await?;

@@ -15,7 +15,7 @@ use crate::format::checkpoint::Marks;
 use crate::format::envelope::FormatError;
 use crate::format::layout::METADATA;
 use crate::format::manifest::{Cut, Manifest, SKIPPED_OFFSETS, leader_epoch_after};
-use crate::format::metadata::{self, Snapshot};
+use crate::format::metadata::{self, Snapshot, is_internal};
 use crate::job::{Bucket, Files};
 use crate::storage::{Failure, LogSpec};
 
@@ -58,7 +58,7 @@ pub async fn take_over(bucket: &Bucket, start: Uuid) -> Result<(Owner, Snapshot)
         let is_new = found.epoch < owner.epoch;
         snapshot = Snapshot { cluster: owner.cluster, epoch: owner.epoch, ..found };
         // No client sees the offsets of the broker's own topics.
-        let of_clients = snapshot.topics.iter_mut().filter(|topic| !topic.name.starts_with('#'));
+        let of_clients = snapshot.topics.iter_mut().filter(|topic| !is_internal(&topic.name));
         of_clients
             .for_each(|it| it.losses = owner.restores.max(it.losses.saturating_add(is_new.into())));
         Ok(Some(snapshot.encode()))

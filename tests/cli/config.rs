@@ -91,7 +91,7 @@ fn a_restore_keeps_the_defaults_that_the_lost_broker_was_started_with() {
     lost.stop(Stop::Terminate);
 
     let mut restored = start(&["--restore", "--offsets-retention=1d"]);
-    restored.logs(&["log.retention.ms=-1", "config unset"]);
+    restored.logs(&["log.retention.ms stays at -1"]);
     restored.stop(Stop::Terminate);
     restored.resume(Options { flags: vec![tier].leak(), ..Options::shards(1) });
     let listed = run(&restored, "config list", "").ok();
@@ -99,4 +99,35 @@ fn a_restore_keeps_the_defaults_that_the_lost_broker_was_started_with() {
         has_row(&listed, "log.retention.ms -1 broker yes") && !listed.contains("offsets.retention"),
         "{listed}"
     );
+}
+
+#[test]
+fn a_start_without_a_default_keeps_it_if_the_built_in_one_would_delete_more() {
+    let options = |flags| Options { flags, ..Options::shards(1) };
+    let mut broker = Broker::spawn(options(&[
+        "--topic-default=retention.ms=30d",
+        "--topic-default=cleanup.policy=compact",
+        "--topic-default=min.compaction.lag.ms=1h",
+        "--topic-default=delete.retention.ms=2d",
+        "--topic-default=retention.bytes=1GiB",
+        "--offsets-retention=90d",
+    ]));
+    let mut restart = |flags| {
+        broker.stop(Stop::Terminate);
+        broker.resume(options(flags));
+        let listed = run(&broker, "config list", "").ok();
+        let rows = listed.lines().skip(1).map(|it| Vec::from_iter(it.split_whitespace().take(2)));
+        Vec::from_iter(rows.map(|it| it.join("=")))
+    };
+    let kept = [
+        "log.cleaner.delete.retention.ms=172800000",
+        "log.cleaner.min.compaction.lag.ms=3600000",
+        "log.cleanup.policy=compact",
+        "log.retention.ms=2592000000",
+        "offsets.retention.minutes=129600",
+    ];
+    assert_eq!(restart(&[]), kept);
+    let lowered = restart(&["--topic-default=retention.ms=1d", "--offsets-retention=1d"]);
+    assert_eq!(lowered[3..], ["log.retention.ms=86400000", "offsets.retention.minutes=1440"]);
+    assert_eq!(restart(&[]), kept[..3]);
 }

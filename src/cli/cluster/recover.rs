@@ -12,6 +12,7 @@ use crate::cli::table::Table;
 use crate::cli::text::{announce, report};
 use crate::cli::{Outcome, json};
 use crate::client::Connection;
+use crate::format::metadata::is_internal;
 use crate::kafka::wire::nodes::Request;
 use crate::meta::{Fate, Operation, RecoveryPlan};
 
@@ -116,7 +117,7 @@ fn write_plan(out: &mut dyn Write, plan: &RecoveryPlan) -> io::Result<()> {
     let mut table = Table::new(["TOPIC", "PARTITIONS", "NODE", "WHAT MAY BE LOST"]);
     for log in &plan.logs {
         let (node, loss) = match &log.fate {
-            Fate::Continues { node, .. } if log.topic.starts_with('#') => {
+            Fate::Continues { node, .. } if is_internal(&log.topic) => {
                 (Some(node), "the last changes".into())
             }
             Fate::Continues { node, ends } => {

@@ -6,6 +6,7 @@ use super::elections::HeldAnswers;
 use super::leader::Appender;
 use super::reader::{LogReader, READER};
 use super::request::{Asker, Decision, Request};
+use super::trimming::{self, Trimmer};
 use crate::base::ids::{LogId, NodeId};
 use crate::base::leadership::Leader;
 use crate::base::position::Offset;
@@ -44,6 +45,7 @@ pub struct MetadataGroup {
     log: LogId,
     reader: LogReader,
     appender: Appender,
+    trimmer: Trimmer,
     answers: HeldAnswers,
     waiting: Vec<Request>,
     /// These came before the leader said that the log ends at this offset. From there on the metadata is new enough.
@@ -68,6 +70,7 @@ impl MetadataGroup {
             log,
             reader: LogReader::default(),
             appender: Appender::default(),
+            trimmer: Trimmer::default(),
             answers: HeldAnswers::default(),
             waiting: Vec::new(),
             confirmed: None,
@@ -110,13 +113,15 @@ impl MetadataGroup {
             writer.catalog().cluster.as_ref().expect("a member's metadata has the cluster");
         let (own, leader) = (cluster.node, cluster.metadata_leader());
         if self.attempt.is_none() {
-            if leader.node == Some(own)
-                && take(&mut self.has_ticked)
-                && take(&mut self.may_need_plan)
-                && writer.needs_plan(&self.observed)
-            {
-                self.waiting
-                    .push(Request::Node(Asker::ThisNode, NodeCommand::Plan(self.observed.clone())));
+            let every_records = engine.limits().metadata_trim_records;
+            let report = self.trimmer.report(cluster, writer.applied(), every_records);
+            self.waiting.extend(report.map(|it| Request::Node(Asker::ThisNode, it)));
+            if leader.node == Some(own) && take(&mut self.has_ticked) {
+                trimming::trim(cluster, engine, turn.now);
+                if take(&mut self.may_need_plan) && writer.needs_plan(&self.observed) {
+                    let plan = NodeCommand::Plan(self.observed.clone());
+                    self.waiting.push(Request::Node(Asker::ThisNode, plan));
+                }
             }
             self.decide(writer, turn);
         }
@@ -215,6 +220,9 @@ impl MetadataGroup {
             } else if is_valid {
                 self.attempt.iter_mut().for_each(|it| it.is_committed |= nonce == Some(it.nonce));
             }
+        }
+        if !updates.is_empty() {
+            self.trimmer.note_updates(writer.applied());
         }
         // A topic that is created is assigned by the nodes as they are, so it leaves nothing to do.
         self.may_need_plan |= updates.iter().any(|it| {

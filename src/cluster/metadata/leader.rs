@@ -12,8 +12,8 @@ use crate::format::peer::MetadataPacket;
 use crate::partition::LogError;
 use crate::replica::{Answer, Append, Isolation, ReadRequest, Replica, Request, Seek};
 
-/// The part of the ticket of an append, whose answer nobody needs: the proposer reads the log.
-const APPEND: u32 = u32::MAX - 1;
+/// The part of the ticket of an append or a trim, whose answer nobody needs: the nodes read the log.
+pub const UNANSWERED: u32 = u32::MAX - 1;
 
 #[derive(Default)]
 pub struct Appender {
@@ -38,7 +38,13 @@ impl Appender {
         if engine.replica(log).is_some_and(is_next) {
             builder.push(now.unix_ms, None, Some(proposal), &[]);
             if builder.finish(None, &mut batch).is_ok() {
-                engine.submit(ticket(APPEND), log, 0, Request::Append(Append::own(&batch)), now);
+                engine.submit(
+                    ticket(UNANSWERED),
+                    log,
+                    0,
+                    Request::Append(Append::own(&batch)),
+                    now,
+                );
             }
         }
     }

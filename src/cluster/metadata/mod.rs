@@ -13,6 +13,7 @@ mod group;
 mod leader;
 mod reader;
 mod request;
+mod trimming;
 
 pub use self::group::MetadataGroup;
 pub use self::request::{Asker, Request};

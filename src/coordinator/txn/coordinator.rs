@@ -9,27 +9,17 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::mem::{replace, take};
 use std::sync::Arc;
 use std::sync::atomic::AtomicI64;
-use std::time::Duration;
 
-use super::entry::{Entry, bytes_of, bytes_of_id};
-use super::eviction::Owner;
+use super::entry::{Entry, bytes_of};
+use super::eviction::{Eviction, Owner, Room};
 use super::hold::Hold;
 use super::rules::{Decision, Ending, Ids};
 use super::{Ask, Effect, Reply, Request, TxnError};
 use crate::base::budget::Budget;
 use crate::base::ids::{Epoch, Ticket};
-use crate::base::time::{Moment, Now, Throttle, earliest};
+use crate::base::time::{Moment, Now, earliest};
 use crate::format::transaction::{Participant, Producer, State, Stored, Verdict};
 
-/// New ids leave this fraction of the budget to the participants of open transactions.
-const PARTICIPANTS_SHARE: usize = 8;
-/// A coordinator's participants may always take this fraction. After a start with less memory, the ids
-/// alone can exceed the budget, and their producers must still go on.
-const ASSURED_SHARE: usize = 32;
-/// An eviction frees this fraction more than is needed, so that one search serves many new ids.
-const HEADROOM_SHARE: usize = 64;
-/// The pause after a search that has found too few ids to evict.
-const EVICTION_PAUSE: Duration = Duration::from_secs(5);
 /// So many open transactions are listed, and so many participants of each.
 pub const LISTED: usize = 16;
 
@@ -42,12 +32,7 @@ pub struct Coordinator<W> {
     timers: BTreeSet<(Moment, String)>,
     ids: Ids,
     is_in_cluster: bool,
-    budget: Budget,
-    participant_bytes: usize,
-    /// The earliest moments of the next searches, for a new id and in the background.
-    evict_at: Moment,
-    sweep_at: Moment,
-    warnings: Throttle,
+    room: Room,
     hold: Option<Hold>,
     pub effects: Vec<Effect<W>>,
 }
@@ -69,11 +54,7 @@ impl<W> Coordinator<W> {
                 taken: Arc::default(),
             },
             is_in_cluster: false,
-            budget,
-            participant_bytes: 0,
-            evict_at: Moment::default(),
-            sweep_at: Moment::default(),
-            warnings: Throttle::default(),
+            room: Room::new(budget),
             hold: None,
             effects: Vec::new(),
         }
@@ -81,7 +62,7 @@ impl<W> Coordinator<W> {
 
     pub fn load(&mut self, id: String, stored: Option<Stored>) {
         match stored {
-            Some(stored) => _ = self.entries.insert(id, Entry::new(stored, &self.budget)),
+            Some(stored) => _ = self.entries.insert(id, Entry::new(stored, self.room.budget())),
             None => _ = self.entries.remove(&id),
         }
     }
@@ -235,9 +216,8 @@ impl<W> Coordinator<W> {
             }
             self.advance(&id, now);
         }
-        if self.sweep_at <= now.moment {
-            self.sweep(now);
-        }
+        let eviction = self.room.sweep(now.moment);
+        self.evict(eviction, now);
     }
 
     /// Refuses all waiting requests. Nothing but [`Self::effects`] is of use afterwards.
@@ -293,7 +273,7 @@ impl<W> Coordinator<W> {
     fn create(&mut self, id: String, ticket: Ticket, timeout_ms: u32, now: Now) {
         let stored = Stored::new(timeout_ms, &mut self.ids);
         let reply = Effect::Reply(ticket, Ok(Reply::Producer(stored.producer)));
-        self.entries.insert(id.clone(), Entry::new(stored, &self.budget));
+        self.entries.insert(id.clone(), Entry::new(stored, self.room.budget()));
         self.change(&id, now);
         self.entry(&id).hold(reply);
         self.advance(&id, now);
@@ -347,9 +327,9 @@ impl<W> Coordinator<W> {
         {
             self.effects.push(effect);
         }
-        self.participant_bytes -= entry.participant_bytes;
+        self.room.participant_bytes -= entry.participant_bytes;
         entry.update_permit(id);
-        self.participant_bytes += entry.participant_bytes;
+        self.room.participant_bytes += entry.participant_bytes;
         let due = entry.due(now);
         if let Some(before) = replace(&mut entry.timer, due) {
             self.timers.remove(&(before, id.into()));
@@ -426,7 +406,7 @@ impl<W> Coordinator<W> {
         } else if !may_add {
             return Err(TxnError::NotEnlisted);
         }
-        self.admit_participants(new.iter().copied().map(bytes_of).sum())?;
+        self.room.admit_participants(new.iter().copied().map(bytes_of).sum())?;
         let is_in_cluster = self.is_in_cluster;
         let stored = &mut self.entry(id).stored;
         stored.number += u32::from(is_in_cluster && stored.state != State::Open);
@@ -435,23 +415,15 @@ impl<W> Coordinator<W> {
         Ok(Decision::Granted)
     }
 
-    /// The coordinators of a shard share their budget, and each can evict only its own ids. So each also
-    /// makes room unasked: early with the command line's ids, so that no application's has to go in their
-    /// place, and with any once the participants' reserve is cut into.
-    fn sweep(&mut self, now: Now) {
-        self.sweep_at = now.moment + EVICTION_PAUSE;
-        let limit_bytes = self.budget.usage().limit_bytes;
-        let reserve_bytes = limit_bytes / PARTICIPANTS_SHARE;
-        if self.budget.free_bytes() < reserve_bytes {
-            let headroom_bytes = bytes_of_id("") + limit_bytes / HEADROOM_SHARE;
-            self.evict(Owner::Application, reserve_bytes + headroom_bytes, now);
-        } else if self.budget.free_bytes() < 2 * reserve_bytes {
-            self.evict(Owner::Cli, limit_bytes, now);
-        }
+    fn admit_id(&mut self, id: &str, now: Now) -> Result<(), TxnError> {
+        let eviction = self.room.make_for(id, now.moment);
+        self.evict(eviction, now);
+        self.room.admit_id(id, now.moment)
     }
 
-    /// Evicts ids of owners up to `last`, the longest idle first, until `free_bytes` are free.
-    fn evict(&mut self, last: Owner, free_bytes: usize, now: Now) {
+    /// The longest idle go first.
+    fn evict(&mut self, eviction: Option<Eviction>, now: Now) {
+        let Some(Eviction { last, free_bytes }) = eviction else { return };
         let mut candidates = Vec::from_iter(self.entries.iter().filter_map(|(id, entry)| {
             let (owner, changed_ms) = (Owner::of(id), entry.stored.changed_unix_ms);
             let is_old = now.unix_ms.saturating_sub(changed_ms) > owner.protected_ms();
@@ -459,38 +431,10 @@ impl<W> Coordinator<W> {
         }));
         candidates.sort_unstable();
         for (.., id) in candidates {
-            if self.budget.free_bytes() >= free_bytes {
+            if self.room.budget().free_bytes() >= free_bytes {
                 break;
             }
             self.remove(&id);
-        }
-    }
-
-    fn admit_id(&mut self, id: &str, now: Now) -> Result<(), TxnError> {
-        let limit_bytes = self.budget.usage().limit_bytes;
-        let needed_bytes = bytes_of_id(id) + limit_bytes / PARTICIPANTS_SHARE;
-        if self.budget.free_bytes() < needed_bytes && self.evict_at <= now.moment {
-            self.evict(Owner::Application, needed_bytes + limit_bytes / HEADROOM_SHARE, now);
-            if self.budget.free_bytes() < needed_bytes {
-                self.evict_at = now.moment + EVICTION_PAUSE;
-            }
-        }
-        if self.budget.free_bytes() >= needed_bytes {
-            return Ok(());
-        }
-        // The reply to InitProducerId has no message.
-        if self.warnings.lets_through(now.moment) {
-            tracing::warn!("{}", TxnError::TooManyIds);
-        }
-        Err(TxnError::TooManyIds)
-    }
-
-    fn admit_participants(&self, bytes: usize) -> Result<(), TxnError> {
-        let assured_bytes = self.budget.usage().limit_bytes / ASSURED_SHARE;
-        if bytes <= self.budget.free_bytes() || self.participant_bytes + bytes <= assured_bytes {
-            Ok(())
-        } else {
-            Err(TxnError::NoRoom)
         }
     }
 

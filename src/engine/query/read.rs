@@ -162,8 +162,7 @@ impl Read {
         self.offsets.end = extent.entry.next_offset;
         self.was_cold |= self.parts.are_from_disk;
         if let Some(header) = self.parts.header() {
-            self.next_offset =
-                Offset(header.base_offset) + (i64::from(header.last_offset_delta) + 1);
+            self.next_offset = header.offsets().end;
             self.records.messages +=
                 if header.is_control() { 0 } else { header.record_count as u64 };
         }

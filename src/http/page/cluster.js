@@ -32,15 +32,16 @@ function backupReport({ backup }) {
     const causes = ["Either the broker has no ", code("--tier"), ", or no node leads the backup right now."];
     return [emptyCard("No backup is running. ", ...causes)];
   }
-  const { interval_ms, age_ms, point_unix_ms, objects, problem } = backup;
-  const state = age_ms > interval_ms ? "Behind" : problem ? "Failing" : "Up to date";
+  const { interval_ms, age_ms, is_age_known, point_unix_ms, objects, problem } = backup;
+  const calm = is_age_known ? "Up to date" : "Not checked yet";
+  const state = age_ms > interval_ms ? "Behind" : problem ? "Failing" : calm;
   const verdict = html("span", { class: state === "Up to date" ? "good" : "bad" }, state);
   const [day, time] = toTheSecond(point_unix_ms).split(" ");
   return [
     ...(problem ? [problemText(`Its last round has failed: ${problem}`)] : []),
     tiles([
       ["State", verdict, `the interval is ${duration(interval_ms)}`],
-      ["May lack the last", duration(age_ms), "of what was acknowledged"],
+      ["May lack the last", is_age_known ? duration(age_ms) : "–", "of what was acknowledged"],
       ["Restore point", ...(point_unix_ms === null ? ["–", "there is none yet"] : [time, `${day}, UTC`])],
       ["Size", bytes(backup.bytes), `in ${plural(objects, "object")}, besides segments`],
     ]),

@@ -26,7 +26,7 @@ impl Scheduler {
     pub(super) fn finish(&mut self, job: Finished, lane: Lane, engine: &mut Engine, now: Now) {
         let Finished { log, purpose, result } = job;
         // A follower has nothing to publish, so its success says nothing of the bucket.
-        let is_follower = engine.replica(log).is_some_and(|it| it.uploads_in().is_none());
+        let is_follower = engine.replica(log).is_some_and(|it| it.leads_in().is_none());
         let has_reached =
             result.as_ref().is_ok_and(|it| !is_follower || !matches!(it, Outcome::Published));
         if lane == Lane::Upload && has_reached && self.backoff.succeed() {

@@ -70,7 +70,7 @@ pub enum Level {
     /// A client has set it for this broker, or for all.
     Node,
     Cluster,
-    /// By the flags, variables or file of the last `keelmq serve`; in a cluster, of all members.
+    /// By the flags, variables or file of `keelmq serve`; in a cluster, of all members.
     Configured,
 }
 
@@ -224,11 +224,12 @@ impl BrokerSettings {
         Self::new(self.node, self.configured.clone(), dynamic)
     }
 
-    pub(in crate::meta) fn with_configured(
-        &self,
-        configured: GivenSettings,
-    ) -> Result<Self, String> {
-        Self::new(self.node, configured, self.dynamic.clone())
+    /// After a start with these flags. One that is left out stays if the built-in value would delete more.
+    pub fn with_configured(&self, mut flags: GivenSettings) -> Result<Self, String> {
+        for (name, value) in self.configured.iter().filter(|(name, it)| keeps_more(name, it)) {
+            flags.entry(name.clone()).or_insert_with(|| value.clone());
+        }
+        Self::new(self.node, flags, self.dynamic.clone())
     }
 
     /// A phrase for each setting whose value is another `after`.
@@ -247,4 +248,20 @@ impl BrokerSettings {
 
 fn topic_setting(name: &str) -> Option<&'static str> {
     TOPIC_DEFAULTS.iter().find(|it| it.0 == name).map(|it| it.1)
+}
+
+/// Whether a value keeps messages or offsets that the built-in one would delete.
+fn keeps_more(name: &str, value: &str) -> bool {
+    let number = |text: &str| text.parse::<i64>().ok();
+    match name {
+        "log.cleanup.policy" => value == "compact",
+        "log.retention.ms"
+        | "log.cleaner.delete.retention.ms"
+        | "log.cleaner.min.compaction.lag.ms"
+        | OFFSETS_RETENTION => {
+            let built_in = BrokerSettings::all().find(|it| it.0 == name).and_then(|it| it.2);
+            number(value) == Some(-1) || number(value) > built_in.and_then(number)
+        }
+        _ => false,
+    }
 }

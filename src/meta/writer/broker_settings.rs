@@ -13,6 +13,11 @@ impl Writer {
         let before = Arc::clone(&self.catalog.broker_settings);
         let after =
             before.with_configured(configured.clone()).expect("the flags have been checked");
+        for (name, value) in after.configured().iter().filter(|it| !configured.contains_key(it.0)) {
+            tracing::warn!(
+                "{name} stays at {value} from an earlier start, since its default would delete more; to lower it, start with another value"
+            );
+        }
         self.started_with = configured;
         if self.catalog.cluster.is_none() {
             if self.catalog.topics().next().is_some() {
@@ -26,8 +31,7 @@ impl Writer {
     pub(super) fn adopt_agreed_settings(&mut self, updates: &mut Vec<Update>) {
         let all = self.catalog.cluster.iter().flat_map(|it| it.brokers());
         let (mut all, present) = (all.map(|it| &it.1.settings), &self.catalog.broker_settings);
-        let agreed =
-            all.next().filter(|&it| it != present.configured() && all.all(|other| other == it));
+        let agreed = all.next().filter(|&it| all.all(|other| other == it));
         drop(all);
         if let Some(Ok(after)) = agreed.map(|it| present.with_configured(it.clone())) {
             self.set_broker_settings(after, updates);

@@ -31,6 +31,8 @@ pub enum NodeCommand {
     Settle(LogId, u32),
     /// Says whether this node is short of disk space.
     ReportSpace(bool),
+    /// Says how far this node has stored the metadata, so that the log before that can go.
+    ReportApplied(Offset),
     /// Takes the next steps towards the placement that the nodes call for.
     Plan(Observed),
 }
@@ -168,7 +170,11 @@ impl Writer {
                     return Err(NodeError::AddressInUse(running.id));
                 }
                 self.set_node(
-                    Node { recovery: cluster.own().recovery, ..Node::new(id, address) },
+                    Node {
+                        recovery: cluster.own().recovery,
+                        applied: self.applied(),
+                        ..Node::new(id, address)
+                    },
                     updates,
                 );
                 replaced
@@ -207,6 +213,10 @@ impl Writer {
                     .into_iter()
                     .for_each(|it| self.set_node(it, updates));
             }
+            NodeCommand::ReportApplied(applied) if applied > cluster.own().applied => {
+                self.set_node(Node { applied, ..cluster.own().clone() }, updates)
+            }
+            NodeCommand::ReportApplied(_) => {}
             NodeCommand::Plan(observed) => self.plan(&observed, updates),
         }
         Ok(own)

@@ -7,6 +7,7 @@ use super::Writer;
 use super::nodes::NodeError;
 use crate::base::ids::Epoch;
 use crate::format::cluster::{Duty, Node};
+use crate::format::metadata::is_internal;
 use crate::meta::catalog::Update;
 use crate::meta::recovery::{Fate, RecoveryPlan};
 
@@ -52,7 +53,7 @@ impl Writer {
             }
         }
         for (before, mut stored) in changed.into_values() {
-            stored.losses = stored.losses.saturating_add((!stored.name.starts_with('#')).into());
+            stored.losses = stored.losses.saturating_add((!is_internal(&stored.name)).into());
             let after = self.place(stored, before.settings.clone(), Some(&before));
             self.apply(updates.push_mut(Update::Alter { before, after }));
         }

@@ -122,7 +122,10 @@ impl Replication {
                         .ok_or(PeerError::Entries)?,
                 );
                 // The leader has learned of a new partition first, and sends this again.
-                let is_unknown = |it: &Received| matches!(it.entry, RaftEntry::Batch { partition, .. } if local.spec.slot(partition).is_none());
+                let is_unknown = |it: &Received| match it.entry {
+                    RaftEntry::Batch { partition, .. } => local.spec.slot(partition).is_none(),
+                    _ => false,
+                };
                 received.truncate(received.iter().position(is_unknown).unwrap_or(usize::MAX));
             }
             // A leader names only entries that this replica has confirmed.

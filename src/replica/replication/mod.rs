@@ -12,11 +12,13 @@
 
 mod copying;
 mod follower;
+mod handover;
 mod leader;
 mod leading;
 mod members;
 mod messaging;
 mod peers;
+mod proposing;
 mod racks;
 mod reads;
 mod recovery;

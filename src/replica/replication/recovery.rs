@@ -26,6 +26,7 @@ use crate::base::position::Offset;
 use crate::format::batch::BatchHeader;
 use crate::format::consensus::{Control, LogEntry, Members};
 use crate::format::manifest::{SKIPPED_OFFSETS, offset_after_loss};
+use crate::format::metadata::is_internal;
 use crate::format::peer::EntryId;
 use crate::format::segment;
 use crate::format::time::Arrival;
@@ -110,7 +111,7 @@ impl Replication {
             .expect("only another node's entries can be out of order");
         self.follow_role(local, context);
         // No client sees the offsets of the broker's own logs.
-        if !local.spec.topic.starts_with('#') {
+        if !is_internal(&local.spec.topic) {
             (0..local.slots.len()).for_each(|slot| self.skip_offsets(slot, local, context));
         }
         let last = self.entries().last();

@@ -28,12 +28,12 @@ fn project(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
 }
 
-fn directory(version: u32) -> PathBuf {
+pub fn directory(version: u32) -> PathBuf {
     project(&format!("tests/fixtures/format-{version}"))
 }
 
 /// By their paths within `root`.
-fn read_tree(root: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
+pub fn read_tree(root: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
     let (mut unread, mut files) = (vec![root.to_path_buf()], BTreeMap::new());
     while let Some(path) = unread.pop() {
         match fs::read_dir(&path) {
@@ -47,10 +47,22 @@ fn read_tree(root: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
     files
 }
 
+pub fn write_tree(root: &Path, files: &BTreeMap<impl AsRef<Path>, Vec<u8>>) {
+    for (path, bytes) in files {
+        let path = root.join(path);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, bytes).unwrap();
+    }
+}
+
+pub fn read_bucket(root: &Path) -> BTreeMap<String, Vec<u8>> {
+    let objects = read_tree(&root.join("bucket")).into_iter();
+    objects.map(|(key, bytes)| (key.to_str().unwrap().into(), bytes)).collect()
+}
+
 pub fn image(version: u32) -> Image {
-    let [files, objects] = ["data", "bucket"].map(|it| read_tree(&directory(version).join(it)));
-    let objects = objects.into_iter().map(|(key, bytes)| (key.to_str().unwrap().into(), bytes));
-    Image { files, objects: objects.collect() }
+    let root = directory(version);
+    Image { files: read_tree(&root.join("data")), objects: read_bucket(&root) }
 }
 
 /// The settings, and each partition's committed records, of the clients' topics that it `picks`.
@@ -157,11 +169,8 @@ fn the_latest_fixture_has_every_magic_that_the_source_has() {
     };
     let sources = read_tree(&project("src/format"));
     let defined = BTreeSet::from_iter(sources.values().flat_map(|text| magics(text, b"b\"")));
-    let Image { files, objects } = image(VERSION);
-    let present =
-        BTreeSet::from_iter(files.values().chain(objects.values()).flat_map(|it| magics(it, b"")));
-    // A single node has no record of a cluster's metadata group.
-    let defined = &defined - &["KMQG"].map(String::from).into();
+    let files = read_tree(&directory(VERSION));
+    let present = BTreeSet::from_iter(files.values().flat_map(|it| magics(it, b"")));
     assert!(defined.len() > 15);
     assert!(defined.is_subset(&present), "it lacks {:?}", &defined - &present);
 }
@@ -172,11 +181,8 @@ fn the_latest_fixture_has_every_magic_that_the_source_has() {
 fn make_the_fixture_of_this_format_version() {
     let (root, image) = (directory(VERSION), &SPECIMEN.image);
     assert!(!root.exists(), "{root:?} exists");
-    let contents = describe(image).unwrap().into_bytes();
-    let files = image.files.iter().map(|(path, bytes)| (root.join("data").join(path), bytes));
-    let objects = image.objects.iter().map(|(key, bytes)| (root.join("bucket").join(key), bytes));
-    for (path, bytes) in files.chain(objects).chain([(root.join("contents.txt"), &contents)]) {
-        fs::create_dir_all(path.parent().unwrap()).unwrap();
-        fs::write(path, bytes).unwrap();
-    }
+    write_tree(&root.join("data"), &image.files);
+    write_tree(&root.join("bucket"), &image.objects);
+    fs::write(root.join("contents.txt"), describe(image).unwrap()).unwrap();
+    super::cluster_fixture::write_fixture();
 }

@@ -1,5 +1,6 @@
 //! Damage to every kind of file, as the broker, a check and a repair each meet it.
 
+mod cluster_fixture;
 mod contents;
 mod fixture;
 mod matrix;

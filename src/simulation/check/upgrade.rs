@@ -31,12 +31,12 @@ fn count(harness: &mut Harness, topic: &str) -> usize {
 }
 
 #[test]
-fn power_cuts_throughout_the_first_start_lose_nothing() {
+fn a_power_cut_at_any_step_of_the_first_start_loses_nothing() {
     let image = image(1);
     let expected = describe(&image.load(1));
     let attempt = |step: u64| {
         let world = image.load(step);
-        let stop_at = world.state().disk_steps + 23 * step;
+        let stop_at = world.state().disk_steps + step;
         world.state().stop_at = Some(stop_at);
         let was_over = Broker::start(&world, 2, tiny_limits())
             .is_ok_and(|mut broker| broker.idle(Duration::from_secs(3)));
@@ -44,7 +44,7 @@ fn power_cuts_throughout_the_first_start_lose_nothing() {
         assert_eq!(describe(&world), expected);
         Ok(was_over)
     };
-    assert!(at_every_step(attempt).unwrap() > 20);
+    assert!(at_every_step(attempt).unwrap() > 400);
 }
 
 #[test]

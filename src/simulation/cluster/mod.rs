@@ -5,6 +5,7 @@ mod fabric;
 mod groups;
 mod harness;
 mod healing;
+mod metadata;
 mod moves;
 mod node;
 mod racks;
@@ -110,7 +111,7 @@ impl Cluster {
         self.nodes.iter().position(|it| it.id() == Some(id))
     }
 
-    fn set_clocks(&self, now: Moment) {
+    pub fn set_clocks(&self, now: Moment) {
         self.nodes.iter().for_each(|node| node.world.state().now = now);
     }
 }

@@ -9,7 +9,8 @@ use super::Cluster;
 use super::harness::Harness;
 use crate::base::ids::NodeId;
 use crate::io::sim::Crash;
-use crate::simulation::broker::{Broker, tiny_limits};
+use crate::shard::simulation::seed;
+use crate::simulation::broker::{Broker, new_world, tiny_limits};
 use crate::simulation::client::{Client, fetch_request, produce_request, produced};
 use crate::simulation::site::{ms, seconds};
 
@@ -215,4 +216,21 @@ fn a_directory_from_before_the_last_start_is_expelled() {
         cluster.nodes[node].broker.as_ref().unwrap().expulsion().unwrap().contains("an old copy")
     );
     assert_eq!(cluster.produce(leader, b"unharmed"), Ok(1));
+}
+
+#[test]
+fn founding_skips_the_offsets_of_an_async_topic_only_after_a_crash() {
+    for (is_clean, next_offset) in [(true, 1), (false, 1 + (1 << 20))] {
+        let mut cluster = Harness(Cluster::new(seed(), 1));
+        let world = new_world(seed());
+        let (mut broker, client) =
+            (Broker::start(&world, 1, tiny_limits()).unwrap(), Client::connect(&world));
+        assert_eq!(client.create(&mut broker, "t", 1, &[("flush.mode", "async")]), Some(0));
+        assert_eq!(client.produce(&mut broker, "t", b"before"), Ok(0));
+        assert!(if is_clean { broker.stop() } else { broker.idle(seconds(2)) });
+        world.crash(Crash::Kill);
+        cluster.nodes[0].world = world;
+        cluster.nodes[0].found();
+        assert_eq!(cluster.started().produce(0, b"after"), Ok(next_offset));
+    }
 }

@@ -344,3 +344,33 @@ fn a_restore_point_is_no_later_than_an_acknowledged_record_that_a_failed_sync_ke
     let unix_ms = restore_as(&beside(&site.world), false).unwrap().unix_ms.unwrap();
     assert!((acknowledged_unix_ms - 100..=acknowledged_unix_ms).contains(&unix_ms));
 }
+
+#[test]
+fn a_clean_stop_leaves_all_that_was_acknowledged_in_the_bucket() {
+    for settings in [&[][..], &[COMPACTED], &[("flush.mode", "async")]] {
+        for idle_s in [0, 30] {
+            let mut ledger = tiered(2, &[settings, &[("partition.groups", "2")]].concat());
+            ledger.idle(idle_s);
+            ledger.partitions().for_each(|it| _ = ledger.fill(it, 20, 100));
+            commit(&mut ledger, "readers", 7);
+            assert!(ledger.broker.stop());
+            assert_eq!(lose_the_disk(&mut ledger), (vec![20; 2], vec![]));
+            assert_eq!(committed(&mut ledger, "readers"), 7);
+        }
+    }
+}
+
+#[test]
+fn a_stop_waits_for_a_silent_bucket_only_for_a_while_and_only_if_that_lacks_something() {
+    for (batches, expected) in [(0, seconds(0)..seconds(1)), (1, seconds(10)..seconds(11))] {
+        let mut ledger = tiered(1, &[]);
+        ledger.fill(0, 5, 100);
+        ledger.idle(60);
+        ledger.world.state().bucket.health = Health::Silent;
+        ledger.fill(0, batches, 100);
+        let began = ledger.world.state().now;
+        assert!(ledger.broker.stop());
+        let waited = ledger.world.state().now - began;
+        assert!(expected.contains(&waited), "{waited:?}");
+    }
+}

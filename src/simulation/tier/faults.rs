@@ -43,8 +43,8 @@ fn while_the_bucket_is_out_local_traffic_goes_on_and_remote_reads_are_told_to_re
 }
 
 #[test]
-fn a_silent_bucket_holds_up_neither_a_deletion_nor_a_stop() {
-    for is_stop in [false, true] {
+fn a_silent_bucket_holds_up_no_deletion_and_a_stop_only_for_the_last_backup() {
+    for (is_stop, limit_s) in [(false, 1), (true, 11)] {
         let mut ledger = remote();
         ledger.world.state().bucket.health = Health::Silent;
         ledger.fill(0, 100, 1000);
@@ -57,7 +57,7 @@ fn a_silent_bucket_holds_up_neither_a_deletion_nor_a_stop() {
             ledger.client.send_delete(TOPIC);
             ledger.client.reply::<DeleteTopicsRequest>(&mut ledger.broker).unwrap();
         }
-        assert!(ledger.world.state().now - began < Duration::from_secs(1));
+        assert!(ledger.world.state().now - began < Duration::from_secs(limit_s));
     }
 }
 

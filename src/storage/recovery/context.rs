@@ -18,6 +18,8 @@ pub struct Recovery<'a, 'io> {
     pub findings: Vec<Finding>,
     /// The logs are those of a single node, which become a cluster's.
     pub is_founding: bool,
+    /// The logs are closed again without taking an append.
+    pub only_recovers: bool,
 }
 
 impl<'a, 'io> Recovery<'a, 'io> {
@@ -32,6 +34,7 @@ impl<'a, 'io> Recovery<'a, 'io> {
             unsynced_directories: Vec::new(),
             findings: Vec::new(),
             is_founding: false,
+            only_recovers: false,
         }
     }
 

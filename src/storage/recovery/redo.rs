@@ -302,7 +302,7 @@ impl Redo {
             epoch: recovery.epoch,
             end,
             durable: end,
-            exposes_unsynced: self.spec.flush_within.is_some(),
+            exposes_unsynced: self.spec.flush_within.is_some() && !recovery.only_recovers,
             rebuild_indexes: false,
             clock: None,
             partitions: self.partitions.iter().map(Partition::snapshot).collect(),

@@ -33,7 +33,7 @@ pub enum ClusterFault {
     DamagedRecord,
 }
 impl ClusterFault {
-    const OWN: [Self; 10] = [
+    const OWN: [Self; 11] = [
         Self::Partition,
         Self::OneWayPartition,
         Self::PartialPartition,
@@ -42,7 +42,8 @@ impl ClusterFault {
         Self::PowerCutOfAll,
         Self::WipedNode,
         Self::DamagedReplica,
-        // Twice, since it often finds no sealed segment.
+        // Three times, since it often finds no sealed segment.
+        Self::DamagedRecord,
         Self::DamagedRecord,
         Self::DamagedRecord,
     ];
