@@ -81,35 +81,62 @@ expect() {
     [[ $output =~ $pattern ]] || fail "$what gave: ${output:0:500}"
 }
 
-check() {
-    local keelmq=$1 kafka http
-    printf '\n== %s\n' "$keelmq"
-    expect --version '^keelmq [0-9]+\.[0-9]+\.[0-9]+' "$keelmq" --version
-    expect completions 'complete -F _keelmq' "$keelmq" completions bash
-    expect "bench --list" many-producers "$keelmq" bench --list
-
-    rm -rf data
-    : >log
-    "$keelmq" serve --data-dir data --listen 127.0.0.1:0 --http 127.0.0.1:0 2>log &
-    broker=$!
-    local deadline=$((SECONDS + 30))
-    until kafka=$(grep -oP 'listening on \K127\.0\.0\.1:\d+' log) &&
-        http=$(grep -oP 'HTTP is at \Khttp://127\.0\.0\.1:\d+' log); do
+# Prints what a pattern matches in the broker's log, once it does.
+await_line() {
+    local deadline=$((SECONDS + 60))
+    until grep --max-count 1 -oP "$1" log; do
         kill -0 "$broker" 2>/dev/null || fail "the broker exited"
         ((SECONDS < deadline)) || fail "the broker does not listen"
         sleep 0.05
     done
+}
+
+stop() {
+    kill -TERM "$broker"
+    wait "$broker" || fail "the broker exited with status $? when it was stopped"
+    broker=
+}
+
+# Takes the program, and a broker that has the orders. A second worker finds them done.
+check_queue() {
+    local work=("$1" consume orders --queue workers --exit-at-end --broker "$2")
+    expect "queue alter" workers "$1" queue alter workers -c share.auto.offset.reset=earliest --broker "$2"
+    expect "a worker" $'^paid\nrefunded$' "${work[@]}"
+    expect "a second worker" '^$' "${work[@]}"
+}
+
+check() {
+    local keelmq=$1 kafka http
+    printf '\n== %s\n' "$keelmq" >&2
+    expect --version '^keelmq [0-9]+\.[0-9]+\.[0-9]+' "$keelmq" --version
+    expect completions 'complete -F _keelmq' "$keelmq" completions bash
+    expect "bench --list" many-producers "$keelmq" bench --list
+
+    rm -rf data cluster
+    : >log
+    "$keelmq" serve --data-dir data --listen 127.0.0.1:0 --http 127.0.0.1:0 2>log &
+    broker=$!
+    kafka=$(await_line 'listening on \K127\.0\.0\.1:\d+')
+    http=$(await_line 'HTTP is at \Khttp://127\.0\.0\.1:\d+')
 
     printf 'alice:paid\nbob:refunded\n' >orders.txt
     expect produce '^Sent 2 messages' "$keelmq" produce orders orders.txt -K : --broker "$kafka"
     expect consume $'^alice:paid\nbob:refunded$' "$keelmq" consume orders -K : -e --broker "$kafka"
     expect find $'^kmq-[^\n]*\tbob\trefunded$' "$keelmq" find orders --key bob --http "$http"
     expect "the web page" '<title>[^<]*keelmq' curl --silent --show-error --fail --noproxy '*' "$http/"
+    check_queue "$keelmq" "$kafka"
+    stop
 
-    kill -TERM "$broker"
-    wait "$broker" || fail "the broker exited with status $? when it was stopped"
-    broker=
-    echo "it serves, produces, consumes, finds and shows its page"
+    : >log
+    "$keelmq" cluster local --data-dir cluster --port 0 >log 2>&1 &
+    broker=$!
+    await_line 'Ctrl-C stops' >/dev/null
+    kafka=$(await_line '^ +2 +\K127\.0\.0\.1:\d+')
+    expect "produce to a cluster" '^Sent 2 messages' "$keelmq" produce orders orders.txt -K : --broker "$kafka"
+    expect "cluster status" '"holds":[1-9].*"holds":[1-9].*"holds":[1-9]' "$keelmq" cluster status --json --broker "$kafka"
+    check_queue "$keelmq" "$kafka"
+    stop
+    echo "it serves, produces, consumes, finds, shows its page, and runs a queue and a cluster"
 }
 
 if [[ -n $binary ]]; then

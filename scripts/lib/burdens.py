@@ -31,8 +31,8 @@ def reply_size(connection: socket.socket) -> int:
     return int.from_bytes(take(connection, 4), "big")
 
 
-def connect(scene: Scene) -> socket.socket:
-    return socket.create_connection((broker.HOST, scene.broker.port), broker.PATIENCE_S)
+def connect(node: broker.Broker) -> socket.socket:
+    return socket.create_connection((broker.HOST, node.port), broker.PATIENCE_S)
 
 
 class Auditor(Client):
@@ -52,10 +52,9 @@ class Auditor(Client):
 
     def step(self) -> None:
         since, request = self.history.now, self.dice.choice(self.requests)
+        node = self.dice.choice(self.scene.brokers)
         with contextlib.ExitStack() as stack:
-            connections = [
-                stack.enter_context(connect(self.scene)) for _ in range(self.CONNECTIONS)
-            ]
+            connections = [stack.enter_context(connect(node)) for _ in range(self.CONNECTIONS)]
             for connection in connections:
                 connection.sendall(request)
             for connection in connections:
@@ -73,10 +72,10 @@ class SlowReader(Client):
     MESSAGES = 320
     MESSAGE_BYTES = 100_000
 
-    def __init__(self, scene: Scene, number: int, topic: Topic) -> None:
+    def __init__(self, scene: Scene, number: int, topic: Topic, leader: broker.Broker) -> None:
         super().__init__(scene, f"slow-{number}")
         self.topic = topic
-        self.connection = connect(scene)
+        self.connection = connect(leader)
         self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, self.SIP_BYTES)
 
     def fill(self) -> None:

@@ -1,12 +1,11 @@
 """Runs a mixed load at a steady rate, with retention and compaction, and watches the broker's
 memory, descriptors, disk use and latency. It fails if one of them does not stay flat, or if the
-memory ever passes its limit."""
+memory ever passes its limit. In a cluster, each figure is that of the node where it is highest."""
 
 import argparse
 import contextlib
 import os
 import re
-import socket
 import struct
 import tempfile
 import time
@@ -15,11 +14,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import broker
+import cluster
 import crowd
 import tools
 import trend
 from admins import Admin, Tenant, Trimmer
-from burdens import Auditor, SlowReader
+from broker import Broker
+from burdens import Auditor, SlowReader, connect
+from cluster import Cluster
 from crowd import Client, Crowd, Scene
 from history import History
 from readers import Bookmarks, Finder, Member, Reader
@@ -76,6 +78,7 @@ def parse_args() -> argparse.Namespace:
         default=1000,
         help="messages a second outside transactions [default: 1000]",
     )
+    parser.add_argument("--nodes", type=int, choices=[1, 3], default=1, help="[default: 1]")
     parser.add_argument("--dir", type=Path, default=Path(), help="for scratch data [default: .]")
     return parser.parse_args()
 
@@ -86,8 +89,8 @@ class Passerby(Client):
     API_VERSIONS = struct.pack(">ihhih", 10, 18, 0, 1, -1)
 
     def step(self) -> None:
-        since, address = self.history.now, (broker.HOST, self.scene.broker.port)
-        with socket.create_connection(address, broker.PATIENCE_S) as connection:
+        since = self.history.now
+        with connect(self.dice.choice(self.scene.brokers)) as connection:
             request = self.API_VERSIONS[: self.dice.choice([0, 7, None, None])]
             connection.sendall(request)
             if request == self.API_VERSIONS and self.dice.random() < 0.5 and connection.recv(4096):
@@ -99,8 +102,8 @@ class Passerby(Client):
 class Watch:
     """Takes the broker's measures."""
 
-    def __init__(self, scene: Scene) -> None:
-        self.scene, self.logs = scene, scene.broker.data / "logs"
+    def __init__(self, scene: Scene, nodes: Cluster | None) -> None:
+        self.scene, self.nodes, self.logs = scene, nodes, scene.broker.data / "logs"
         self.own_logs: dict[str, Gauge] = {}
         self.latencies_s: list[float] = []
 
@@ -109,12 +112,19 @@ class Watch:
         """The logs that appear during the block are one of the broker's own topics."""
         before = set(self.logs.iterdir())
         yield
+        self.settle()
         if not (new := set(self.logs.iterdir()) - before):
             raise Failure(f"found no logs to measure for {gauge.name}")
-        self.own_logs |= dict.fromkeys(map(str, new), gauge)
+        self.own_logs |= dict.fromkeys((it.name for it in new), gauge)
 
-    def sample(self) -> dict[Gauge, float]:
-        subject = self.scene.broker
+    def settle(self) -> None:
+        if self.nodes:
+            self.nodes.await_health()
+
+    def leader_of(self, topic: Topic) -> Broker:
+        return self.nodes.leader_of(topic.topic) if self.nodes else self.scene.broker
+
+    def sample(self, subject: Broker) -> dict[Gauge, float]:
         figures: dict[Gauge, float] = {
             RSS: subject.status_bytes("VmRSS") / MIB,
             DESCRIPTORS: len(os.listdir(f"/proc/{subject.process.pid}/fd")),
@@ -125,7 +135,7 @@ class Watch:
                 indexes[directory, name.partition("-")[0]] += size_mib
                 continue
             figures[DISK] += size_mib
-            if gauge := self.own_logs.get(directory):
+            if gauge := self.own_logs.get(os.path.basename(directory)):
                 figures[gauge] += size_mib
         sizes_mib = [0, *indexes.values()]
         return figures | {INDEXES: sum(sizes_mib), LARGEST_INDEX: max(sizes_mib)}
@@ -137,7 +147,7 @@ class Watch:
         while not self.latencies_s or time.monotonic() < began + seconds:
             time.sleep(max(seconds / SAMPLES_IN_A_ROW, 0.1))
             clients.require_health()
-            samples.append(self.sample())
+            samples += map(self.sample, self.scene.brokers)
             if time.monotonic() > began + seconds + broker.PATIENCE_S:
                 raise Failure(f"no record has been acknowledged in {broker.PATIENCE_S} s")
         elapsed_s = time.monotonic() - began
@@ -176,7 +186,9 @@ def gather(scene: Scene, watch: Watch, rate: int) -> list[Client]:
         admin.insist(transactor.begin_afresh)
     for topic in [*TOPICS, WIDE, BACKLOG]:
         admin.create(topic)
-    slow_readers = [SlowReader(scene, it, BACKLOG) for it in range(SLOW_READERS)]
+    watch.settle()
+    leader = watch.leader_of(BACKLOG)
+    slow_readers = [SlowReader(scene, it, BACKLOG, leader) for it in range(SLOW_READERS)]
     slow_readers[0].fill()
 
     timed = Writer(scene, "synced", [TIMED], SYNCED, rate * 0.4)
@@ -201,12 +213,29 @@ def gather(scene: Scene, watch: Watch, rate: int) -> list[Client]:
     ]
 
 
-def soak(scene: Scene, seconds: int, rate: int) -> tuple[list[Row], float]:
+@contextlib.contextmanager
+def serving(binary: str, directory: Path, count: int) -> Iterator[Watch]:
+    """A single node has two shards, and each node of a cluster has one."""
+    flags, history = ["--memory", f"{MEMORY_MIB}MiB"], History(None)
+    if count == 1:
+        cpus = sorted(os.sched_getaffinity(0))
+        with broker.prepared(binary, directory / "data", directory / "broker.log") as subject:
+            subject.launch(["--cpus", f"{cpus[0]},{cpus[-1]}", *flags])
+            subject.require_start()
+            yield Watch(Scene(subject, history, seed=0), None)
+        return
+    with (
+        cluster.on_loopback(count) as sites,
+        cluster.prepared(binary, directory, sites, flags) as nodes,
+    ):
+        cluster.spread_over_cpus(nodes, 1)
+        nodes.found()
+        yield Watch(Scene(nodes.nodes[0], history, seed=0, peers=nodes.nodes[1:]), nodes)
+
+
+def soak(watch: Watch, seconds: int, rate: int) -> tuple[list[Row], float]:
     """Also returns the peak of the RSS, in MiB."""
-    cpus = sorted(os.sched_getaffinity(0))
-    scene.broker.launch(["--cpus", f"{cpus[0]},{cpus[-1]}", "--memory", f"{MEMORY_MIB}MiB"])
-    scene.broker.require_start()
-    watch = Watch(scene)
+    scene = watch.scene
     rows: list[Row] = []
     with crowd.working(scene, gather(scene, watch, rate)) as clients:
         clients.await_service()
@@ -217,20 +246,22 @@ def soak(scene: Scene, seconds: int, rate: int) -> tuple[list[Row], float]:
             print(trend.line(number * seconds / ROWS / 60, rows[-1]), flush=True)
         clients.await_service()
     clients.require_health()
-    peak_mib = scene.broker.status_bytes("VmHWM") / MIB
-    scene.broker.stop()
-    if complaints := scene.broker.complaints():
-        raise Failure(f"the broker logged {complaints[0]}")
+    peak_mib = max(it.status_bytes("VmHWM") for it in scene.brokers) / MIB
+    for subject in scene.brokers:
+        subject.stop()
+        if complaints := subject.complaints():
+            raise Failure(f"the broker logged {complaints[0]}")
     return rows, peak_mib
 
 
 def run() -> None:
-    args, binary, history = parse_args(), tools.keelmq(), History(None)
+    args, binary = parse_args(), tools.keelmq()
     with (
         tempfile.TemporaryDirectory(dir=args.dir, prefix="keelmq-soak-") as scratch,
-        broker.prepared(binary, Path(scratch, "data"), Path(scratch, "broker.log")) as subject,
+        serving(binary, Path(scratch), args.nodes) as watch,
     ):
-        rows, peak_mib = soak(Scene(subject, history, seed=0), args.seconds, args.rate)
+        rows, peak_mib = soak(watch, args.seconds, args.rate)
+    history = watch.scene.history
     done = {"ack": "records", "committed": "transactions", "marked": "offset commits"}
     done |= {"lookup": "look-ups", "connection": "brief connections", "delete": "deleted topics"}
     done |= {"description": "descriptions of everything", "slow fetch": "slow fetches"}

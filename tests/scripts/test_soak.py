@@ -31,8 +31,9 @@ def test_an_index_may_rise_and_fall_but_not_keep_its_files():
     assert not is_flat(soak.LARGEST_INDEX, [1.2 * row for row in range(15)])
 
 
-def test_a_short_run_measures_everything_and_leaves_nothing_behind(script, work):
-    report = script("soak.sh", "--seconds", 3, "--rate", 300)
+@pytest.mark.parametrize("nodes", [1, 3])
+def test_a_short_run_measures_everything_and_leaves_nothing_behind(script, work, nodes):
+    report = script("soak.sh", "--seconds", 3, "--rate", 300, "--nodes", nodes)
     names, _, *rows = [line.split("|")[1:-1] for line in report.splitlines() if "|" in line]
     last = {name.strip(): float(cell) for name, cell in zip(names, rows[-1], strict=True)}
     assert len(rows) == soak.ROWS and {gauge.name for gauge in JUDGED} <= set(last)
