@@ -116,8 +116,9 @@ fn a_start_without_a_default_keeps_it_if_the_built_in_one_would_delete_more() {
         broker.stop(Stop::Terminate);
         broker.resume(options(flags));
         let listed = run(&broker, "config list", "").ok();
-        let rows = listed.lines().skip(1).map(|it| Vec::from_iter(it.split_whitespace().take(2)));
-        Vec::from_iter(rows.map(|it| it.join("=")))
+        let rows = listed.lines().map(|it| Vec::from_iter(it.split_whitespace()));
+        let can_change = |row: &Vec<&str>| row.last() == Some(&"yes");
+        Vec::from_iter(rows.filter(can_change).map(|it| it[..2].join("=")))
     };
     let kept = [
         "log.cleaner.delete.retention.ms=172800000",

@@ -113,6 +113,14 @@ fn rename(names: &mut BTreeMap<PathBuf, Node>, naming: &NameChanges) {
     }
 }
 
+/// A path and all that is under it. They sort next to each other.
+fn within<'a>(
+    names: &'a BTreeMap<PathBuf, Node>,
+    path: &'a Path,
+) -> impl Iterator<Item = (&'a PathBuf, &'a Node)> {
+    names.range(path.to_path_buf()..).take_while(move |(name, _)| name.starts_with(path))
+}
+
 fn concat(slices: &[Slice]) -> Vec<u8> {
     let aligned =
         |slice: &Slice| (slice.as_ptr() as usize | slice.len()).is_multiple_of(BLOCK_BYTES);
@@ -145,11 +153,11 @@ impl Disk {
 
     /// The size of the files under a path.
     pub fn used_bytes(&self, under: &Path) -> usize {
-        let size = |(path, node): (&PathBuf, &Node)| match node {
-            Node::File(inode) if path.starts_with(under) => self.inodes[*inode].bytes.len(),
-            _ => 0,
+        let size = |(_, node): (&PathBuf, &Node)| match node {
+            Node::File(inode) => self.inodes[*inode].bytes.len(),
+            Node::Directory => 0,
         };
-        self.names.iter().map(size).sum()
+        within(&self.names, under).map(size).sum()
     }
 
     fn free_bytes(&self) -> usize {
@@ -304,19 +312,15 @@ impl Disk {
                 }));
             }
             (PathOp::Rename { to }, Some(_)) => {
-                let within = self
-                    .names
-                    .range(path.to_path_buf()..)
-                    .take_while(|(name, _)| name.starts_with(path));
                 let moved = |(name, &node): (&PathBuf, &Node)| {
                     let rest = name.strip_prefix(path).unwrap();
                     [(name.clone(), None), (to.iter().chain(rest).collect(), Some(node))]
                 };
-                self.name(within.flat_map(moved).collect());
+                self.name(within(&self.names, path).flat_map(moved).collect());
             }
             (PathOp::Remove, Some(_)) => {
-                let deleted_logs = self.names.keys().filter(|name| name.starts_with(path)).rev();
-                for name in deleted_logs.cloned().collect::<Vec<_>>() {
+                let removed = Vec::from_iter(within(&self.names, path).map(|it| it.0.clone()));
+                for name in removed.into_iter().rev() {
                     self.name(vec![(name, None)]);
                 }
             }
@@ -332,7 +336,8 @@ impl Disk {
     }
 
     fn list(&self, directory: &Path) -> Vec<DirectoryEntry> {
-        let children = self.names.iter().filter(|(path, _)| path.parent() == Some(directory));
+        let children =
+            within(&self.names, directory).filter(|(path, _)| path.parent() == Some(directory));
         let entry = |(path, node): (&PathBuf, &Node)| DirectoryEntry {
             name: path.file_name().unwrap().to_string_lossy().into(),
             bytes: if let Node::File(inode) = node {
