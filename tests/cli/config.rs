@@ -117,8 +117,10 @@ fn a_start_without_a_default_keeps_it_if_the_built_in_one_would_delete_more() {
         broker.resume(options(flags));
         let listed = run(&broker, "config list", "").ok();
         let rows = listed.lines().map(|it| Vec::from_iter(it.split_whitespace()));
-        let can_change = |row: &Vec<&str>| row.last() == Some(&"yes");
-        Vec::from_iter(rows.filter(can_change).map(|it| it[..2].join("=")))
+        let is_default = |row: &Vec<&str>| {
+            ["log.clean", "log.retention", "offsets."].iter().any(|it| row[0].starts_with(it))
+        };
+        Vec::from_iter(rows.filter(is_default).map(|it| it[..2].join("=")))
     };
     let kept = [
         "log.cleaner.delete.retention.ms=172800000",

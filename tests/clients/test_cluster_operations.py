@@ -48,14 +48,18 @@ def restart(subject, node, *flags):
     subject.await_health()
 
 
-def test_a_default_in_the_flags_counts_once_all_nodes_have_it(subject):
+def test_a_default_in_the_flags_outlasts_their_loss_and_changes_once_all_nodes_agree(subject):
     *others, last = subject.nodes
     await_retention(subject, 30)
-    for node in others:
+    for node in subject.nodes:
         restart(subject, node)
+    await_retention(subject, 30)
+    lower = ["--topic-default", "retention.ms=7d"]
+    for node in others:
+        restart(subject, node, *lower)
         subject.until("the difference was named", lambda: problems(last) == {"settings_differ"})
         await_retention(subject, 30)
-    restart(subject, last)
+    restart(subject, last, *lower)
     await_retention(subject, 7)
     subject.until("it was healthy", lambda: not problems(last))
 

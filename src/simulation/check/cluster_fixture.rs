@@ -254,8 +254,12 @@ fn the_cluster_of_every_format_version_is_sound_and_reads_as_it_did() {
     }
 }
 
-pub fn write_fixture() {
+/// It refuses to replace one, as that of a single node does.
+#[test]
+#[ignore = "it writes tests/fixtures/format-N/cluster for a new format version"]
+fn make_the_fixture_of_this_format_version() {
     let (root, images) = (directory(VERSION).join("cluster"), make());
+    assert!(!root.exists(), "{root:?} exists");
     for (node, image) in (1..).zip(&images) {
         write_tree(&root.join(format!("node-{node}")), &image.files);
     }

@@ -180,9 +180,8 @@ fn the_latest_fixture_has_every_magic_that_the_source_has() {
 #[ignore = "it writes tests/fixtures/format-N for a new format version"]
 fn make_the_fixture_of_this_format_version() {
     let (root, image) = (directory(VERSION), &SPECIMEN.image);
-    assert!(!root.exists(), "{root:?} exists");
+    assert!(!root.join("data").exists(), "{root:?} exists");
     write_tree(&root.join("data"), &image.files);
     write_tree(&root.join("bucket"), &image.objects);
     fs::write(root.join("contents.txt"), describe(image).unwrap()).unwrap();
-    super::cluster_fixture::write_fixture();
 }
