@@ -70,7 +70,11 @@ impl Engine {
         }
         self.disk.recycle(&mut done.op);
         match done.purpose {
-            Purpose::Load => self.queries.on_loaded(done, &mut self.cache, now),
+            Purpose::Load => {
+                let was_removed = done.result.as_ref().is_err_and(DiskError::is_not_found)
+                    && self.is_obsolete(done.file);
+                self.queries.on_loaded(done, was_removed, &mut self.cache, now)
+            }
             Purpose::Checkpoint => {
                 let id = done.file.log;
                 if let Err(error) = self.checkpointer.on_done(done)

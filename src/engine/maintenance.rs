@@ -101,6 +101,13 @@ impl Engine {
         })
     }
 
+    pub(super) fn is_obsolete(&self, file: FileId) -> bool {
+        self.replicas.get(file.log).is_none_or(|replica| {
+            let index = |slot| replica.partition(slot).index();
+            obsolete(replica.spec(), replica.log().manifest(), index)(file.file)
+        })
+    }
+
     /// Has a damaged file made again, where that is possible. Returns what the damage means to the operator.
     pub fn note_damage(&mut self, file: FileId) -> &'static str {
         self.replicas.note_damage(file)

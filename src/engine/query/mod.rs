@@ -152,9 +152,11 @@ impl Queries {
         }));
     }
 
+    /// The scrub may come to a file that maintenance has meanwhile removed, which is no error.
     pub fn on_loaded(
         &mut self,
         Done { file, op, result, .. }: Done,
+        was_removed: bool,
         cache: &mut Cache,
         now: Moment,
     ) {
@@ -166,7 +168,7 @@ impl Queries {
         } else {
             self.pace.note_loaded(now);
             (
-                result.is_err() && self.read_errors.of_failure(file, at),
+                result.is_err() && !was_removed && self.read_errors.of_failure(file, at),
                 LogError::Storage,
                 &mut self.loader,
             )

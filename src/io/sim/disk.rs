@@ -6,7 +6,8 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
-use std::ops::Range;
+use std::iter::successors;
+use std::ops::{Bound, Range};
 use std::path::{Path, PathBuf};
 
 use nix::sys::statfs::{EXT4_SUPER_MAGIC, FUSE_SUPER_MAGIC};
@@ -336,8 +337,16 @@ impl Disk {
     }
 
     fn list(&self, directory: &Path) -> Vec<DirectoryEntry> {
-        let children =
-            within(&self.names, directory).filter(|(path, _)| path.parent() == Some(directory));
+        // The next child is the first name after all that is under the last one.
+        let first_after = |path: PathBuf| {
+            let later = (Bound::Excluded(path), Bound::Unbounded);
+            self.names.range(later).next().filter(|(name, _)| name.starts_with(directory))
+        };
+        let children = successors(first_after(directory.into()), |(last, _)| {
+            let mut bound = last.as_os_str().to_owned();
+            bound.push("\0");
+            first_after(bound.into())
+        });
         let entry = |(path, node): (&PathBuf, &Node)| DirectoryEntry {
             name: path.file_name().unwrap().to_string_lossy().into(),
             bytes: if let Node::File(inode) = node {

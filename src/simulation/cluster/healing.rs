@@ -2,6 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
+use kafka_protocol::messages::DeleteRecordsRequest;
+use kafka_protocol::messages::delete_records_request::{
+    DeleteRecordsPartition, DeleteRecordsTopic,
+};
+
 use super::moves::{assert_has_all_records, directories, with_wide_topic};
 use super::{Cluster, Harness};
 use crate::base::ids::LogFile;
@@ -9,7 +14,8 @@ use crate::format::cluster::Duty;
 use crate::io::sim::Crash;
 use crate::shard::simulation::seed;
 use crate::simulation::broker::layout;
-use crate::simulation::client::{fetch_request, fetched, produce_request};
+use crate::simulation::check::take_log;
+use crate::simulation::client::{fetch_request, fetched, name, produce_request};
 use crate::simulation::site::{ms, seconds};
 use crate::storage::recovery::Finding;
 
@@ -191,4 +197,25 @@ fn the_scrub_has_two_damaged_followers_replaced_in_turn() {
         assignment.is_settled && assignment.version == 2,
         "the sound replica is left alone: {assignment:?}"
     );
+}
+
+#[test]
+fn the_scrub_reports_nothing_of_segments_that_are_removed_before_it_comes_to_them() {
+    let (mut cluster, leader) = Harness::with_topic(&[("segment.bytes", "16384")]);
+    let scrub_begins = cluster.now() + seconds(600);
+    (0..200).for_each(|it| assert_eq!(cluster.produce(leader, &[1; 17_000]), Ok(it)));
+    while cluster.now() < scrub_begins + seconds(3) {
+        cluster.pass(seconds(1));
+    }
+    take_log();
+    let partition = DeleteRecordsPartition::default().with_offset(-1);
+    let topic = DeleteRecordsTopic::default().with_name(name("t")).with_partitions(vec![partition]);
+    cluster.call(leader, &DeleteRecordsRequest::default().with_topics(vec![topic]));
+    cluster.pass(seconds(30));
+
+    let log = cluster.nodes[leader].catalog().unwrap().named("t").unwrap().stored.logs[0];
+    let (first, history) =
+        (layout().file(log.segment(0)), &cluster.nodes[leader].world.state().disk.history);
+    assert_eq!(history.iter().rfind(|it| it.1 == first).unwrap().0, "open");
+    assert!(!take_log().contains("ERROR"));
 }
