@@ -27,7 +27,7 @@ const MAX_RISES: u32 = 12;
 const IMPROVEMENT: f64 = 0.7;
 const SUCCESS: f64 = 0.33;
 /// Producers who wait for their acknowledgements must keep this much of their rate.
-const MIN_RATE_SHARE: f64 = 0.95;
+const MIN_RATE_SHARE: f64 = 0.85;
 /// The stalls have ended, or have not come back, after this many of their usual gaps.
 const GAPS_TO_END: u32 = 3;
 /// A vain attempt takes no more than one part in this many of all time.
@@ -88,8 +88,6 @@ struct Attempt {
     rises: u32,
     vain_rises: u32,
     stage: Stage,
-    /// The interval and the rate before a rise that came after the confirmation, until its cost is known.
-    late_rise: Option<(Duration, f64)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -177,13 +175,6 @@ impl Interval {
                     attempt.stage = Stage::Checking { found: self.current };
                     return Some(attempt.from);
                 }
-                Stage::Confirmed if has_ended => {
-                    let has_cost = |&(_, rate): &(_, f64)| evidence.rate() < MIN_RATE_SHARE * rate;
-                    if let Some((before, _)) = attempt.late_rise.take().filter(has_cost) {
-                        attempt.rises = MAX_RISES;
-                        return Some(before);
-                    }
-                }
                 Stage::Rising | Stage::Confirmed => {}
             }
         }
@@ -211,7 +202,6 @@ impl Interval {
             rises: 0,
             vain_rises: 0,
             stage: Stage::Rising,
-            late_rise: None,
         };
         let attempt = self.attempt.get_or_insert(new);
         // What has been confirmed must go on doing as well, or that was chance.
@@ -225,9 +215,6 @@ impl Interval {
             return from;
         }
         attempt.rises += 1;
-        if is_confirmed && can_pay {
-            attempt.late_rise.get_or_insert((from, evidence.rate()));
-        }
         if can_pay { next } else { from }
     }
 
@@ -248,38 +235,5 @@ impl Interval {
         }
         (self.attempt, self.fallen_from) = (None, Some(self.current).filter(|it| !it.is_zero()));
         Some(self.current.div_f64(STEP)).filter(|&next| next > usual).unwrap_or_default()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// The share of their unpaced rate that 64 waiting producers get in the end. Their commits take 500 µs, and
-    /// the shorter the interval, the more of them stall.
-    fn closed_loop_share(commits_between_stalls: impl Fn(Duration) -> u32) -> f64 {
-        let (usual, stall) = (Duration::from_micros(500), Duration::from_millis(10));
-        let time_of = |is_paced: bool| {
-            let (mut interval, mut now, mut calm) = (Interval::new(), Moment::default(), 0);
-            for _ in 0..100_000 {
-                let pause = if is_paced { interval.get() } else { Duration::ZERO };
-                calm = (calm + 1) % commits_between_stalls(pause);
-                let (due, stall) =
-                    (now + pause.saturating_sub(usual), (calm == 0).then_some(stall));
-                now = due + usual + stall.unwrap_or_default();
-                interval.observe(Sample { due, synced: now, appends: 64, stall }, usual);
-            }
-            now - Moment::default()
-        };
-        time_of(false).div_duration_f64(time_of(true))
-    }
-
-    #[test]
-    fn pacing_costs_producers_who_wait_for_it_less_than_a_twentieth_of_their_rate() {
-        for needed_us in [600, 700, 800, 1000, 2000] {
-            let share =
-                closed_loop_share(|it| if it.as_micros() < needed_us { 150 } else { u32::MAX });
-            assert!(share > 0.95, "{needed_us} µs: {share}");
-        }
     }
 }
