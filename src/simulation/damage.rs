@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::broker::{Broker, layout, new_world, tiny_limits};
-use super::check::take_log;
 use super::client::{Client, STORAGE_ERROR};
+use super::logged::take_log;
 use crate::base::limits::{BLOCK_BYTES, Limits};
 use crate::base::units::MIB;
 use crate::format::mirrored::METADATA_FILES;

@@ -16,6 +16,7 @@ mod groups;
 mod idempotence;
 mod latency;
 mod ledger;
+mod logged;
 mod lookup;
 mod overload;
 mod queues;

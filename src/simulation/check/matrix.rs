@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 
 use super::contents::Reading;
 use super::specimen::{ENTRIES, GROUP, Partition, SPECIMEN, partitions, read_store};
-use super::{Image, repair, start, take_log};
+use super::{Image, repair, start};
 use crate::check::{Finding, Grade};
 use crate::io::sim::World;
+use crate::simulation::logged::take_log;
 use crate::simulation::lookup::scan::key;
 use crate::simulation::transactions::Harness;
 

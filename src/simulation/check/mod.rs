@@ -12,7 +12,6 @@ mod upgrade;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -146,27 +145,4 @@ fn repair(world: &World) -> Vec<Finding> {
     world.crash(Crash::PowerCut);
     assert_eq!(damage(world), [], "after {found:#?}");
     found
-}
-
-thread_local! {
-    static LOG: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
-}
-
-struct LogWriter;
-
-impl Write for LogWriter {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        LOG.with_borrow_mut(|log| log.write(bytes))
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-/// What this thread's brokers have logged since the last call.
-pub(super) fn take_log() -> String {
-    static START: std::sync::Once = std::sync::Once::new();
-    START.call_once(|| tracing_subscriber::fmt().with_writer(|| LogWriter).init());
-    String::from_utf8(LOG.take()).unwrap()
 }

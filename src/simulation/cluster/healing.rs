@@ -14,8 +14,8 @@ use crate::format::cluster::Duty;
 use crate::io::sim::Crash;
 use crate::shard::simulation::seed;
 use crate::simulation::broker::layout;
-use crate::simulation::check::take_log;
 use crate::simulation::client::{fetch_request, fetched, name, produce_request};
+use crate::simulation::logged::take_log;
 use crate::simulation::site::{ms, seconds};
 use crate::storage::recovery::Finding;
 
