@@ -26,7 +26,7 @@ pub struct Shared {
     covered_at_ms: AtomicI64,
     /// Until the bucket has been compared with the logs, the age counts only from when this node began to lead.
     is_age_known: AtomicBool,
-    /// Tells the rounds that the broker is stopping, and waits for them.
+    /// A stopping broker signals this, so that the next round starts at once.
     pub hurry: Notify,
     pub catalog_bytes: AtomicUsize,
     pub merge_bytes: AtomicUsize,
