@@ -185,6 +185,11 @@ impl Admission {
         }
     }
 
+    /// Gives the system all free buffers, for a shard that has no memory to spare.
+    pub fn release_free_buffers(&mut self) {
+        self.pools.iter_mut().for_each(|pool| pool.release_down_to(0));
+    }
+
     /// The pool that a buffer of this capacity belongs to.
     pub fn pool_of(&self, capacity: usize) -> Need {
         if capacity <= self.max_ordinary_bytes { Need::Buffer } else { Need::LargeBuffer }

@@ -48,10 +48,12 @@ impl<P: Protocol> Shard<P> {
             if cfg!(not(test)) {
                 process::trim_heap();
             }
-        } else if self.engine.has_smallest_pool()
-            && self.mail_bytes() + self.engine.list_bytes() > self.engine.limits().call_bytes / 2
-        {
-            self.shrink_lists();
+        } else if self.engine.has_smallest_pool() {
+            // The pool can make no more room, so nothing is kept for the next burst.
+            self.processor.release_free_buffers();
+            if self.mail_bytes() + self.engine.list_bytes() > self.engine.limits().call_bytes / 2 {
+                self.shrink_lists();
+            }
         }
     }
 

@@ -213,6 +213,10 @@ impl<P: Protocol> Processor<P> {
         self.spares = Spares::default();
     }
 
+    pub fn release_free_buffers(&mut self) {
+        self.admission.release_free_buffers();
+    }
+
     pub fn activity(&self) -> crate::mail::activity::Activity {
         self.dispatcher.protocol().activity()
     }
