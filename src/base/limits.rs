@@ -114,8 +114,8 @@ pub struct Limits {
     pub disk_reserve_bytes: u64,
     /// How many shards share the disk.
     pub shards: usize,
-    /// The disk makes a write durable without a flush, so the journal commits with durable writes.
-    pub writes_through: bool,
+    /// The file system honours `RWF_DSYNC`, so the journal may commit with one operation.
+    pub has_durable_writes: bool,
 }
 
 impl Limits {
@@ -171,7 +171,7 @@ impl Limits {
             single_syncs: 16,
             disk_reserve_bytes: 0,
             shards: 1,
-            writes_through: false,
+            has_durable_writes: false,
         }
     }
 

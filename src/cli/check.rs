@@ -81,7 +81,7 @@ pub fn blocking_driver(
     let backend = Backend {
         driver: Driver::Epoll,
         caching: Caching::Buffered,
-        writes_through: false,
+        has_durable_writes: false,
         refusal: None,
     };
     Ok(backend.driver(1, &cpus::allowed(), &Notifier::new()?, pool, lock)?)

@@ -79,8 +79,8 @@ pub enum SetupError {
 pub struct Backend {
     pub driver: Driver,
     pub caching: Caching,
-    /// Whether a commit is one durable write, and not a write and a sync.
-    pub writes_through: bool,
+    /// Whether a commit may be one write with `RWF_DSYNC`. That saves the shard a turn, and a flush where the device has FUA.
+    pub has_durable_writes: bool,
     /// Why the driver is epoll, unless that was asked for.
     pub refusal: Option<Refusal>,
 }
@@ -101,8 +101,8 @@ impl Backend {
             (_, refusal) => (Driver::Epoll, refusal),
         };
         let caching = Caching::of_directory(directory);
-        let writes_through = caching == Caching::Direct && device::writes_through(directory);
-        Ok(Self { driver, caching, writes_through, refusal })
+        let has_durable_writes = caching == Caching::Direct && device::is_local(directory);
+        Ok(Self { driver, caching, has_durable_writes, refusal })
     }
 
     /// Logs one line for each thing that it does without.
@@ -122,10 +122,10 @@ impl Backend {
     pub fn log_commit_method(&self) {
         tracing::info!(
             "{}",
-            match self.writes_through {
-                true =>
-                    "a commit is one write with RWF_DSYNC, since the device has FUA or no volatile cache",
-                false => "a commit is a write and an fdatasync, since the device may need a flush",
+            match self.has_durable_writes {
+                true => "a small commit is one write with RWF_DSYNC",
+                false =>
+                    "a commit is a write and an fdatasync, since this is not direct I/O on a block device",
             }
         );
     }

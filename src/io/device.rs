@@ -16,9 +16,8 @@ pub fn attribute(directory: &Path, name: &str) -> Option<String> {
     Some(text.ok()?.trim().to_owned())
 }
 
-/// Whether the device can make a write durable without a flush: it has FUA, or no volatile cache.
-/// `RWF_DSYNC` is durable on any device, so a wrong answer costs only time.
-pub fn writes_through(directory: &Path) -> bool {
-    let is = |name, value: &str| attribute(directory, name).is_some_and(|it| it == value);
-    is("queue/fua", "1") || is("queue/write_cache", "write through")
+/// Whether the directory's file system lies on one block device. FUSE and virtiofs do not, and may leave
+/// `RWF_DSYNC` to a server that ignores it.
+pub fn is_local(directory: &Path) -> bool {
+    attribute(directory, "queue/write_cache").is_some()
 }

@@ -23,14 +23,22 @@ pub fn trim_heap() {
     };
 }
 
-/// A multiple of any size of page.
-const PIECE_BYTES: usize = 64 << 10;
+/// The code that runs is scattered, so the smaller the pieces are, the less else comes in with it.
+fn piece_bytes() -> usize {
+    page_bytes().max(16 << 10)
+}
+
+fn page_bytes() -> usize {
+    // SAFETY: it takes no pointer.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
 
 /// Cuts the mapping of the program into pieces, by giving every other one a flag that makes no difference.
 /// A fault maps all of the kernel's folio, which may be 2 MiB, but never goes beyond its own mapping.
 pub fn map_code_in_pieces() {
-    let pieces = read_only_segments().into_iter().flat_map(|it| it.step_by(2 * PIECE_BYTES));
-    pieces.for_each(|start| advise_code(start..start + PIECE_BYTES, libc::MADV_DONTDUMP));
+    let bytes = piece_bytes();
+    let pieces = read_only_segments().into_iter().flat_map(|it| it.step_by(2 * bytes));
+    pieces.for_each(|start| advise_code(start..start + bytes, libc::MADV_DONTDUMP));
 }
 
 /// Unmaps the program's own pages, which come back from the kernel's cache when they are used again.
@@ -49,8 +57,8 @@ fn read_only_segments() -> Vec<Range<usize>> {
             headers.iter().filter(|it| it.p_type == libc::PT_LOAD && it.p_flags & libc::PF_W == 0)
         {
             let start = (object.dlpi_addr + it.p_vaddr) as usize;
-            let end = (start + it.p_memsz as usize) / PIECE_BYTES * PIECE_BYTES;
-            segments.push(start.next_multiple_of(PIECE_BYTES).min(end)..end);
+            let end = (start + it.p_memsz as usize) / piece_bytes() * piece_bytes();
+            segments.push(start.next_multiple_of(piece_bytes()).min(end)..end);
         }
         // The first object is the program, and this ends the walk.
         1
@@ -70,8 +78,7 @@ fn advise_code(addresses: Range<usize>, advice: i32) {
 pub fn code_bytes() -> Option<usize> {
     let counts = std::fs::read_to_string("/proc/self/statm").ok()?;
     let pages: usize = counts.split(' ').nth(2)?.parse().ok()?;
-    // SAFETY: it takes no pointer.
-    Some(pages * unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize)
+    Some(pages * page_bytes())
 }
 
 /// Leaves the calling thread about a tenth of a CPU that another thread wants.

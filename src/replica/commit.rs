@@ -99,6 +99,11 @@ impl Commit {
             .min()
     }
 
+    /// Whether an append is to be acknowledged as soon as it is written.
+    pub fn awaits_write(&self) -> bool {
+        !self.written.acks.is_empty()
+    }
+
     pub fn oldest_uncommitted(&self) -> Option<Now> {
         self.uncommitted.front().map(|entry| entry.appended)
     }

@@ -22,7 +22,11 @@ impl Replica {
 
     /// Returns whether the pending bytes fit in the journal's round.
     pub fn commit_to_journal(&mut self, journal: &mut Journal) -> bool {
-        self.log.commit_to_journal(journal)
+        let fits = self.log.commit_to_journal(journal);
+        if fits && self.commit.awaits_write() {
+            journal.await_write();
+        }
+        fits
     }
 
     pub fn bypass_journal(&mut self) {

@@ -73,7 +73,7 @@ pub fn serve(config: &Config) -> Result<(), ServerError> {
     }
     let backend =
         Backend::choose(config.io, &config.data_dir, cpus.len()).map_err(ThreadsError::Driver)?;
-    let limits = Limits { writes_through: backend.writes_through, ..limits };
+    let limits = Limits { has_durable_writes: backend.has_durable_writes, ..limits };
     let shard_threads = ShardThreads::new(
         cpus.iter().map(|&cpu| vec![cpu]).collect(),
         &backend,

@@ -378,6 +378,11 @@ impl<P: Protocol> Machine<P> {
         trace
     }
 
+    pub fn backup_status(&self) -> Option<crate::mail::backup::Status> {
+        let now = self.world.state().now;
+        self.shards[0].0.backup.as_ref()?.status(now)
+    }
+
     pub fn commit_interval(&self) -> Duration {
         self.shards[0].0.engine.commit_interval()
     }

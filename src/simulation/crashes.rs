@@ -6,17 +6,23 @@ use rand::RngExt;
 
 use super::broker::{Broker, new_world, tiny_limits};
 use super::workload::Workload;
+use crate::base::limits::Limits;
 use crate::io::sim::{Crash, Syncfs, World};
 use crate::shard::simulation::{at_every_step, seed};
 
 struct Run {
     world: World,
     workload: Workload,
+    limits: Limits,
 }
 
 impl Run {
     fn new(seed: u64) -> Self {
-        Self { world: new_world(seed), workload: Workload::default() }
+        Self { world: new_world(seed), workload: Workload::default(), limits: tiny_limits() }
+    }
+
+    fn with_durable_writes(seed: u64) -> Self {
+        Self { limits: Limits { has_durable_writes: true, ..tiny_limits() }, ..Self::new(seed) }
     }
 
     fn stop_after(&self, steps: u64) {
@@ -30,7 +36,7 @@ impl Run {
 
     /// `None` if the machine stops while it starts.
     fn start(&self, shards: usize) -> Result<Option<Broker>, String> {
-        match Broker::start(&self.world, shards, tiny_limits()) {
+        match Broker::start(&self.world, shards, self.limits) {
             _ if self.world.has_stopped() => Ok(None),
             started => started.map(Some).map_err(|error| error.to_string()),
         }
@@ -103,6 +109,16 @@ fn acked_records_survive_a_power_cut_at_every_step() {
     let steps =
         at_every_step(|step| Run::new(seed).crash_thrice(step, [Crash::PowerCut; 3])).unwrap();
     assert!(steps > 300, "only {steps} steps");
+}
+
+#[test]
+fn acked_records_survive_a_crash_at_every_step_of_durable_writes() {
+    let seed = seed() + 500;
+    let crashes = |step: u64| {
+        [Crash::PowerCut, Crash::Kill, Crash::PowerCut]
+            .map(|it| if step.is_multiple_of(3) { Crash::Kill } else { it })
+    };
+    at_every_step(|step| Run::with_durable_writes(seed).crash_thrice(step, crashes(step))).unwrap();
 }
 
 #[test]

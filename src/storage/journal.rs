@@ -1,5 +1,5 @@
-//! A shard's redo journal: one write and one sync commit any number of logs. Where the disk needs no
-//! flush, one durable write does both.
+//! A shard's redo journal: one durable write commits any number of logs. A round is a write and then a sync
+//! if a client waits only for the write, or if the file system is not trusted with durable writes.
 //!
 //! One round is on the device at a time, and the next gathers meanwhile. So only the last round can
 //! be torn, and a valid round proves that all before it were synced. Space is reused only once a
@@ -51,7 +51,9 @@ pub struct Journal {
     members: Vec<(LogId, Range<LogPosition>)>,
     slices: Vec<Slice>,
     state: State,
-    writes_through: bool,
+    has_durable_writes: bool,
+    /// An append in this round is to be acknowledged before the sync.
+    is_write_awaited: bool,
 }
 
 impl Journal {
@@ -109,7 +111,8 @@ impl Journal {
             members: Vec::new(),
             slices: Vec::new(),
             state: State::Idle,
-            writes_through: limits.writes_through,
+            has_durable_writes: limits.has_durable_writes,
+            is_write_awaited: false,
         })
     }
 
@@ -173,6 +176,12 @@ impl Journal {
         true
     }
 
+    /// Makes the round that is being gathered report [`RoundEvent::Written`].
+    pub fn await_write(&mut self) {
+        assert!(self.is_idle());
+        self.is_write_awaited = true;
+    }
+
     /// Writes the round that has been gathered, and a new header if there is one. Returns whether there was either.
     pub fn dispatch(&mut self, io: &mut dyn Io, sizes: &mut Sizes) -> bool {
         assert!(self.is_idle());
@@ -214,7 +223,7 @@ impl Journal {
             (_, Err(cause)) => {
                 (State::Failed, Some(RoundEvent::Failed(DiskError::new(verb, &self.path, cause))))
             }
-            (State::Writing { writes: 1 }, Ok(_)) if !self.writes_through => {
+            (State::Writing { writes: 1 }, Ok(_)) if self.needs_sync() => {
                 self.submit(io, FileOp::Sync);
                 (State::Syncing, Some(RoundEvent::Written))
             }
@@ -224,6 +233,7 @@ impl Journal {
             (State::Writing { .. } | State::Syncing, Ok(_)) => {
                 self.position += self.round.len() as u64;
                 self.round.truncate(0);
+                self.is_write_awaited = false;
                 if std::mem::take(&mut self.header_in_flight) {
                     self.header = self.next_header.take().expect("it was in flight");
                 }
@@ -245,20 +255,25 @@ impl Journal {
         self.members.clear();
     }
 
+    fn needs_sync(&self) -> bool {
+        self.is_write_awaited || !self.has_durable_writes
+    }
+
     fn write(&self, io: &mut dyn Io, at: u64, from: Vec<Slice>) {
-        let write = match self.writes_through {
-            true => FileOp::DurableWrite { at, from },
-            false => FileOp::Write { at, from },
+        let write = match self.needs_sync() {
+            true => FileOp::Write { at, from },
+            false => FileOp::DurableWrite { at, from },
         };
         self.submit(io, write);
     }
 
     fn submit(&self, io: &mut dyn Io, op: FileOp) {
         #[cfg(test)]
-        if crate::base::planted::Bug::MissingFdatasync.is_planted() && matches!(op, FileOp::Sync) {
-            return io
-                .submit(Token::Journal, Op::File(self.file, FileOp::Allocate { at: 0, bytes: 0 }));
-        }
+        let op = match (crate::base::planted::Bug::MissingFdatasync.is_planted(), op) {
+            (true, FileOp::Sync) => FileOp::Allocate { at: 0, bytes: 0 },
+            (true, FileOp::DurableWrite { at, from }) => FileOp::Write { at, from },
+            (_, op) => op,
+        };
         io.submit(Token::Journal, Op::File(self.file, op));
     }
 }

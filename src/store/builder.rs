@@ -123,7 +123,7 @@ fn run(
     let backend = Backend::choose(choice, layout.root(), masks.len()).map_err(Error::setup)?;
     backend.log_fallbacks();
     backend.log_commit_method();
-    let limits = Limits { writes_through: backend.writes_through, ..limits };
+    let limits = Limits { has_durable_writes: backend.has_durable_writes, ..limits };
     let shard_threads =
         ShardThreads::new(masks, &backend, blocking_pool, lock).map_err(Error::setup)?;
     let mut driver = shard_threads.driver().map_err(Error::setup)?;

@@ -137,6 +137,12 @@ impl Member {
             let ((host, port), is_up) = (&outgoing.address, engine.peers().state(node).is_some());
             let problem = match outgoing.problem() {
                 _ if is_up => "",
+                // A node that has just joined, or that starts together with this one, needs a moment.
+                _ if !self.logged.contains_key(&node)
+                    && outgoing.down_ticks() < FIRST_REPORT_TICKS =>
+                {
+                    continue;
+                }
                 "" if self.logged.get(&node).is_some_and(String::is_empty) => "it has gone silent",
                 "" => continue,
                 problem => problem,

@@ -139,7 +139,11 @@ async fn write_histograms(text: &mut Text, shards: &[Shard]) -> Result<(), Ended
             text.sizes(&[("shard", &shard.label), ("route", route)], &commits.sizes).await?;
         }
     }
-    text.family("keelmq_sync_duration_seconds", Histogram, "Time of a commit's fdatasync.");
+    text.family(
+        "keelmq_sync_duration_seconds",
+        Histogram,
+        "Time of a commit's fdatasync or durable write.",
+    );
     for shard in shards {
         for (route, commits) in shard.commits() {
             text.times(&[("shard", &shard.label), ("route", route)], &commits.syncs).await?;

@@ -211,8 +211,12 @@ mod tests {
 
     fn epoll(facts: &mut Facts, caching: Caching, cause: Option<&str>) {
         let refusal = cause.map(|it| Refusal { cause: it.into(), remedy: String::new() });
-        facts.backend =
-            Some(Ok(Backend { driver: Driver::Epoll, caching, writes_through: false, refusal }));
+        facts.backend = Some(Ok(Backend {
+            driver: Driver::Epoll,
+            caching,
+            has_durable_writes: false,
+            refusal,
+        }));
     }
 
     fn disk(report: &mut Report) -> &mut crate::perf::report::Disk {

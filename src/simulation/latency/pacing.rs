@@ -7,7 +7,7 @@ use crate::base::limits::Limits;
 use crate::base::units::MIB;
 use crate::io::sim::Device;
 use crate::simulation::broker::Broker;
-use crate::simulation::client::start;
+use crate::simulation::client::{produce_request, produced, start};
 
 /// A commit takes 200 µs on it.
 fn quick_disk() -> Device {
@@ -97,13 +97,16 @@ fn a_lone_producer_never_waits_for_the_interval_that_others_have_brought_about()
 }
 
 #[test]
-fn a_disk_that_writes_through_gets_one_operation_for_each_commit() {
+fn a_commit_is_one_durable_write_unless_a_client_waits_only_for_the_write() {
     let (world, mut broker, client) =
-        start(Limits { writes_through: true, ..Limits::new(64 * MIB, 64) }, 1);
-    assert_eq!(client.produce(&mut broker, "0", b"kept"), Ok(0));
-    let verbs = Vec::from_iter(world.state().disk.history.iter().map(|(verb, _)| *verb));
-    assert_eq!(
-        Vec::from_iter(verbs.into_iter().filter(|it| ["write", "sync"].contains(it))),
-        ["write"]
-    );
+        start(Limits { has_durable_writes: true, ..Limits::new(64 * MIB, 64) }, 1);
+    for (acks, expected) in [(-1, &["write"][..]), (1, &["write", "sync"]), (-1, &["write"])] {
+        world.state().disk.history.clear();
+        let request = produce_request("0", 0, acks, &[b"kept".into()], None);
+        produced(&client.call(&mut broker, &request).unwrap()).unwrap();
+        run(&mut broker, &mut [], ms(1));
+        let verbs = Vec::from_iter(world.state().disk.history.iter().map(|(verb, _)| *verb));
+        let verbs = Vec::from_iter(verbs.into_iter().filter(|it| ["write", "sync"].contains(it)));
+        assert_eq!(verbs, expected, "acks={acks}");
+    }
 }

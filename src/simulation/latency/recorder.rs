@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::base::limits::Limits;
 use crate::simulation::broker::tiny_limits;
 use crate::simulation::client::{Client, produce_request, produced};
 use crate::simulation::site::Site;
@@ -15,8 +16,9 @@ fn found(site: &mut Site) -> Vec<Spike> {
 
 #[test]
 fn a_stalled_disk_shows_in_the_commit_of_one_request_and_in_the_pacing_of_the_next() {
-    for topic in ["0", "1"] {
-        let mut site = Site::new(2, tiny_limits());
+    for (topic, has_durable_writes) in [("0", false), ("1", false), ("0", true)] {
+        let mut site = Site::new(2, Limits { has_durable_writes, ..tiny_limits() });
+        let commit = if has_durable_writes { Stage::Sync } else { Stage::Write };
         let [first, second]: [Client; 2] = ["first", "second"].map(|it| site.connect(it));
         let request = produce_request(topic, 0, -1, &[vec![7; 100]], None);
         for client in [&first, &second] {
@@ -37,7 +39,7 @@ fn a_stalled_disk_shows_in_the_commit_of_one_request_and_in_the_pacing_of_the_ne
                 trace.events.iter().filter_map(|it| it.request()).find(|it| &*it.client.id == id);
             request.unwrap().time_in(stage) / 100_000
         };
-        assert_eq!([time_of("first", Stage::Write), time_of("second", Stage::Pacing)], [6, 3]);
+        assert_eq!([time_of("first", commit), time_of("second", Stage::Pacing)], [6, 3]);
         let [spike] = &found(&mut site)[..] else { panic!("{trace:?}") };
         assert_eq!((spike.cause, spike.requests), (Cause::SlowSync, 2));
         assert!(spike.worst_us.abs_diff(spike.path_us.values().sum()) < 20, "{spike:?}");

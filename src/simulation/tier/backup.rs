@@ -374,3 +374,18 @@ fn a_stop_waits_for_a_silent_bucket_only_for_a_while_and_only_if_that_lacks_some
         assert!(expected.contains(&waited), "{waited:?}");
     }
 }
+
+#[test]
+fn the_age_is_unknown_after_a_start_until_the_bucket_has_answered() {
+    let mut ledger = tiered(1, &[]);
+    ledger.fill(0, 10, 1000);
+    ledger.idle(60);
+    assert!(ledger.broker.backup_status().unwrap().is_age_known);
+    ledger.world.state().bucket.health = Health::Failing(std::io::ErrorKind::TimedOut);
+    ledger.restart(Crash::Kill);
+    ledger.idle(5);
+    assert!(!ledger.broker.backup_status().unwrap().is_age_known);
+    ledger.world.state().bucket.health = Health::Good;
+    ledger.idle(200);
+    assert!(ledger.broker.backup_status().unwrap().is_age_known);
+}

@@ -105,7 +105,7 @@ impl Scenario {
             log_bytes: one_of(&[8 * KIB, 1024 * KIB, 1024 * KIB], random),
             keys_per_file: one_of(&[160, 400], random),
             disk_reserve_bytes: one_of(&[0, 64 * KIB as u64], random),
-            writes_through: random.random_ratio(1, 4),
+            has_durable_writes: random.random_ratio(3, 4),
             backup_interval: BACKUP_INTERVAL,
             ..tiny_limits()
         }

@@ -163,7 +163,7 @@ impl Log {
 
     /// See [`Timeline::path`](super::timeline::Timeline::path).
     pub fn path(&self, end: LogPosition, now: Moment) -> Option<(AppendPath, LogPosition)> {
-        self.timeline.path(end, now)
+        self.timeline.path(end, &self.progress, now)
     }
 
     /// See [`Timeline::observe`](super::timeline::Timeline::observe).

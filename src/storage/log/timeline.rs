@@ -1,4 +1,6 @@
 //! Times a log's batches through the stages of their commit. It changes nothing else.
+//!
+//! A durable write ends two stages at once. All of its time counts as the sync's.
 
 use std::collections::VecDeque;
 
@@ -67,11 +69,13 @@ impl Timeline {
                 .take_while(|it| it.end <= reached[number])
             {
                 let entered = number.checked_sub(1).map_or(cohort.arrived, |it| cohort.left[it]);
-                stages.record(stage, now - entered, cohort.batches);
+                let is_durable_write = stage == Stage::Write && cohort.end <= progress.synced();
+                let left = if is_durable_write { entered } else { now };
+                stages.record(stage, left - entered, cohort.batches);
                 if stage == Stage::Sync {
                     whole.record(now - cohort.arrived, cohort.batches);
                 }
-                cohort.left[number] = now;
+                cohort.left[number] = left;
                 *passed += 1;
             }
         }
@@ -82,14 +86,21 @@ impl Timeline {
     }
 
     /// The path of the batch with this end, if it is acknowledged `now`, and the end of the last batch that shares it.
-    pub fn path(&self, end: LogPosition, now: Moment) -> Option<(AppendPath, LogPosition)> {
+    pub fn path(
+        &self,
+        end: LogPosition,
+        progress: &Progress,
+        now: Moment,
+    ) -> Option<(AppendPath, LogPosition)> {
         let number = self.cohorts.partition_point(|it| it.end < end);
         let cohort = self.cohorts.get(number)?;
         let left = |stage: usize| {
             if number < self.passed[stage] as usize { cohort.left[stage] } else { now }
         };
+        let is_durable_write = number >= self.passed[1] as usize && cohort.end <= progress.synced();
+        let written = left(if is_durable_write { 0 } else { 1 });
         Some((
-            AppendPath::new(cohort.arrived, [cohort.admitted, left(0), left(1), left(2), now]),
+            AppendPath::new(cohort.arrived, [cohort.admitted, left(0), written, left(2), now]),
             cohort.end,
         ))
     }
