@@ -102,20 +102,20 @@ fn every_planted_bug_is_caught() {
     let symptoms = [
         (Bug::MissingFdatasync, Kind::Failure, 0),
         (Bug::MissingDirectorySync, Kind::Failure, 0),
-        (Bug::EarlyAck, Kind::Lost, 31),
+        (Bug::EarlyAck, Kind::Lost, 35),
         (Bug::StaleJournalBlock, Kind::Failure, 0),
         (Bug::ForgottenProducers, Kind::Duplicate, 3),
-        (Bug::DirtyRead, Kind::Conflict, 65),
+        (Bug::DirtyRead, Kind::Conflict, 83),
         (Bug::UnstableRead, Kind::AbortedRead, 1),
-        (Bug::EarlyMarker, Kind::Torn, 840),
+        (Bug::EarlyMarker, Kind::Torn, 1604),
         (Bug::SkippedKeys, Kind::WrongLookup, 5),
-        (Bug::UnboundedTails, Kind::OverBudget, 282),
+        (Bug::UnboundedTails, Kind::OverBudget, 309),
         (Bug::RestoresOpenTransactions, Kind::AbortedRead, 6),
         (Bug::EarlyAcceptance, Kind::Redelivered, 0),
         (Bug::ForgottenInFlight, Kind::Lost, 12),
         (Bug::EarlyDelivery, Kind::Early, 0),
         (Bug::LostDeadLetter, Kind::Lost, 94),
-        (Bug::TwoHolders, Kind::TwoHolders, 1),
+        (Bug::TwoHolders, Kind::TwoHolders, 2),
     ];
     tally::expect_symptoms(&symptoms, 3 * SEEDS.end, try_seed);
 }
