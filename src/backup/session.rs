@@ -129,9 +129,9 @@ impl Session<'_> {
         let written =
             self.nodes.carry_out(node, order).await.inspect_err(|_| self.retire(object))?;
         let (mut extents, mut unread) = (Vec::new(), Vec::new());
-        for (Part { key, bounds, is_full, .. }, outcome) in parts.into_iter().zip(written.extents) {
+        for (Part { key, is_full, .. }, outcome) in parts.into_iter().zip(written.extents) {
             match outcome {
-                Ok(bytes) => extents.push(Extent {
+                Ok((bounds, bytes)) => extents.push(Extent {
                     key,
                     bounds,
                     is_full,

@@ -10,7 +10,7 @@ use super::object::ObjectWriter;
 use crate::base::ids::{LogId, Route};
 use crate::base::position::Offset;
 use crate::base::units::KIB;
-use crate::format::backup::{Fate, Frame, Key};
+use crate::format::backup::{Bounds, Fate, Frame, Key};
 use crate::format::batch::{self, AbortedBatches};
 use crate::format::queue::is_hidden;
 use crate::format::time::Arrival;
@@ -46,7 +46,9 @@ pub async fn run(
             None => uploader.copy(part, routes.get(&part.key).copied()).await?,
         };
         extents
-            .push(copied.map(|()| uploader.writer.end_extent(part.key, part.bounds, part.is_full)));
+            .push(copied.map(|bounds| {
+                (bounds, uploader.writer.end_extent(part.key, bounds, part.is_full))
+            }));
         uploader.writer.skip_extent();
     }
     Ok(Written { object: uploader.writer.finish().await?.0, extents })
@@ -77,15 +79,15 @@ struct Uploader<'a> {
 }
 
 impl Uploader<'_> {
-    /// `Ok(Err(_))` says why this one partition cannot be read.
+    /// Returns the extent's bounds. `Ok(Err(_))` says why this one partition cannot be read.
     async fn copy(
         &mut self,
         part: Part,
         route: Option<Route>,
-    ) -> Result<Result<(), String>, Failure> {
-        let (mut next, mut attempts) = (part.from, 0);
+    ) -> Result<Result<Bounds, String>, Failure> {
+        let (mut bounds, mut next, mut attempts) = (part.bounds, part.from, 0);
         if next >= part.bounds.end {
-            return Ok(Ok(()));
+            return Ok(Ok(bounds));
         }
         let Some(route) = route else {
             return Ok(Err("it is no longer on its node".into()));
@@ -109,13 +111,17 @@ impl Uploader<'_> {
                 Err(LogError::OffsetOutOfRange) if is_hidden(route.partition) => {
                     return Ok(Err("the state of its share groups has moved on meanwhile".into()));
                 }
-                // Retention has overtaken it.
+                // Retention or a trim has overtaken it. What it has of the older records would end in a gap.
                 Err(LogError::OffsetOutOfRange) => match self
                     .calls
                     .run(Task::log(route, Request::seek(Seek::Earliest, isolation)))
                     .await?
                 {
-                    Ok(start) => start.map_or(next, |it| it.0),
+                    Ok(start) => {
+                        let start = start.map_or(next, |it| it.0);
+                        bounds.start = bounds.start.max(start.min(bounds.end));
+                        start
+                    }
                     Err(error) => return Ok(Err(error.to_string())),
                 },
                 Err(error) => return Ok(Err(error.to_string())),
@@ -140,7 +146,7 @@ impl Uploader<'_> {
         Ok(self
             .is_unchanged(part, route)
             .await?
-            .then_some(())
+            .then_some(bounds)
             .ok_or_else(|| "it was compacted meanwhile".into()))
     }
 

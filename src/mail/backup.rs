@@ -88,8 +88,8 @@ pub enum Progress {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Written {
     pub object: Object,
-    /// The bytes of each part's extent, or why it has none.
-    pub extents: Vec<Result<u64, String>>,
+    /// The bounds and the bytes of each part's extent, or why it has none.
+    pub extents: Vec<Result<(Bounds, u64), String>>,
 }
 
 /// What the leader of the backup knows of it.

@@ -389,3 +389,17 @@ fn the_age_is_unknown_after_a_start_until_the_bucket_has_answered() {
     ledger.idle(200);
     assert!(ledger.broker.backup_status().unwrap().is_age_known);
 }
+
+#[test]
+fn a_trim_that_overtakes_an_upload_leaves_no_gap_behind_older_records() {
+    let mut ledger = tiered(1, &[]);
+    ledger.fill(0, 1000, 1000);
+    assert!(ledger.broker.run_until(|it| !it.world.state().bucket.uploads.is_empty()));
+    ledger.world.state().bucket.health = Health::Silent;
+    assert_eq!(ledger.trim(0, 800), Some(Ok(800)));
+    ledger.fill(0, 1, 1000);
+    ledger.world.state().bucket.health = Health::Good;
+    assert!(ledger.broker.run_until(|it| it.backup_status().is_some_and(|it| it.objects > 0)));
+    assert_eq!(lose_the_disk(&mut ledger), (vec![1000], vec![]));
+    assert!(ledger.read(0).into_iter().map(|it| it.0).eq(800..1000));
+}

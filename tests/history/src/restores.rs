@@ -28,7 +28,7 @@ pub fn check<'a>(facts: &Facts<'a>, places: &Places<'a>, verdict: &mut Verdict) 
                     // Retention goes on after a restore, and what it took before one need not come back.
                     let topic = facts.topics[&*scan.topic];
                     let expires = topic.retention_ms.is_some() || topic.retention_bytes.is_some();
-                    // A trim that overtakes an upload leaves a gap at the front, behind an older start.
+                    // A trim after the restore point may have taken effect.
                     let first = scan.records.first().map_or(scan.next, |it| it.0);
                     restore.check_complete(
                         scan,
