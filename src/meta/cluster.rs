@@ -93,6 +93,11 @@ impl ClusterView {
             .filter(move |it| it.registration.is_none() && it.duty.stays() && is_successor(it.id))
     }
 
+    /// The node itself, or the last that has joined in its place.
+    pub fn last_successor(&self, node: NodeId) -> Option<&Node> {
+        std::iter::successors(self.find(node), |it| self.find(it.successor?)).last().map(|it| &**it)
+    }
+
     pub fn feature_level(&self) -> u32 {
         self.brokers().map(|it| it.1.feature_level).min().unwrap_or(FEATURE_LEVEL)
     }

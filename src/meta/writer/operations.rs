@@ -8,7 +8,7 @@ use super::Writer;
 use super::nodes::NodeError;
 use super::placement::DEFAULT_REPLICAS;
 use super::planner::Planner;
-use crate::base::ids::NodeId;
+use crate::base::ids::{NodeId, ReplicaId};
 use crate::format::cluster::Duty;
 use crate::meta::{RecoveryPlan, Topic, Update};
 
@@ -105,10 +105,13 @@ impl Writer {
                 .filter(|it| cluster.is_up(it.id) && !it.is_short_of_space)
                 .map(|it| it.id),
         );
+        // It may have yet to inherit the replicas of the node in whose place it has joined.
+        let is_its =
+            |it: &ReplicaId| cluster.last_successor(it.node).is_some_and(|it| it.id == node);
         for topic in self.catalog.stored_topics() {
             let name = &topic.stored.name;
             for assignment in
-                topic.stored.assignments.iter().filter(|it| it.replica_on(node).is_some())
+                topic.stored.assignments.iter().filter(|it| it.replicas.iter().any(is_its))
             {
                 let count = assignment.wanted().len();
                 let voters = if assignment.former.is_empty() {
@@ -143,7 +146,7 @@ impl Writer {
         }
         if others.len() < DEFAULT_REPLICAS
             && !allows_fewer
-            && cluster.staying().any(|it| it.id == node)
+            && cluster.staying().chain(cluster.awaited_successors()).any(|it| it.id == node)
         {
             return Err(format!(
                 "only {} nodes would be left for the metadata and for new topics; add a node first, or allow fewer replicas",

@@ -10,7 +10,6 @@
 //! Each step of 3 and 4 lessens the unevenness, and none of 4 undoes one of 3. So the placement comes to rest.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::iter::successors;
 use std::sync::Arc;
 
 use super::Writer;
@@ -92,15 +91,8 @@ impl<'a> Planner<'a> {
         changed
     }
 
-    /// The node itself, or the last that has joined in its place.
-    fn last_successor(&self, node: NodeId) -> Option<&Node> {
-        successors(self.cluster.find(node), |it| self.cluster.find(it.successor?))
-            .last()
-            .map(|it| &**it)
-    }
-
     fn heir(&self, node: NodeId) -> Option<NodeId> {
-        let last = self.last_successor(node)?;
+        let last = self.cluster.last_successor(node)?;
         (last.id != node && last.registration.is_some() && last.is_member()).then_some(last.id)
     }
 
@@ -137,8 +129,9 @@ impl<'a> Planner<'a> {
 
     fn evacuate(&mut self, before: &Assignment, count: usize) -> Option<Assignment> {
         // A successor may have been removed before it has inherited anything.
-        let is_active =
-            |it: &ReplicaId| self.last_successor(it.node).is_some_and(|it| it.duty == Duty::Active);
+        let is_active = |it: &ReplicaId| {
+            self.cluster.last_successor(it.node).is_some_and(|it| it.duty == Duty::Active)
+        };
         let at = before.wanted().iter().position(|it| !is_active(it))?;
         // There would be nothing to copy from.
         before.replicas.iter().find(|it| self.cluster.is_up(it.node))?;

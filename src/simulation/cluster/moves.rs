@@ -288,6 +288,28 @@ fn a_draining_node_keeps_its_replica_while_a_successor_has_yet_to_register() {
 }
 
 #[test]
+fn a_successor_that_has_yet_to_register_is_not_removed_while_its_place_is_needed() {
+    for nodes in [&[1, 2, 3][..], &[1, 2, 3, 4]] {
+        let mut cluster = Harness::new(nodes.len());
+        cluster.create("t", 1, &[]);
+        assert_eq!(reassign(&mut cluster, 0..1, Some(nodes)), Ok(()));
+        cluster.come_to_rest();
+        let replaced = cluster.index_of(NodeId(3)).unwrap();
+        cluster.crash(replaced, Crash::PowerCut);
+        cluster.nodes[replaced].wipe();
+        cluster.pass(seconds(5));
+        while !cluster.join(replaced) {
+            cluster.pass(ms(50));
+        }
+        let refusal = cluster.operate(drain(nodes.len() as u16 + 1, true), false).unwrap_err();
+        assert!(format!("{refusal:?}").contains("nodes would be left"), "{refusal:?}");
+        cluster.start(replaced);
+        cluster.come_to_rest();
+        assert_eq!(replicas(&mut cluster).len(), nodes.len());
+    }
+}
+
+#[test]
 fn a_replica_that_comes_back_at_once_survives_a_power_cut_at_any_moment() {
     for delay in 0..12 {
         let (mut cluster, _) = Harness::with_topic(&[]);
