@@ -37,7 +37,7 @@ impl Engine {
     pub(super) fn record_episodes(&mut self, now: Moment) {
         let lacks_pages = self.is_congested && !self.memory.admits_appends(&self.cache);
         self.recorder.congestion.follow(lacks_pages, now);
-        self.recorder.pacing.follow(self.paced_until().is_some_and(|it| now < it), now);
+        self.recorder.pacing.follow(!self.commit_interval().is_zero(), now);
         self.recorder.checkpoints.follow(self.checkpointer.is_running(), now);
     }
 

@@ -109,7 +109,7 @@ pub enum What {
         leader: NodeId,
         topic: Box<str>,
     },
-    /// The pacer held the next commit back.
+    /// The pacer kept an interval between commits.
     Paced,
     Checkpoint,
     /// A job of retention, compaction or uploading ran for the shard.

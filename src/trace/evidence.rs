@@ -45,7 +45,7 @@ pub fn of_cause(cause: Cause, event: Option<&Event>, wait: &Wait) -> String {
             format!("replies waited {length} for {} to take them", of_client(client))
         }
         What::Election { leader, topic } => of_election(event, *leader, topic),
-        What::Paced => format!("shard {shard} held its next commit back for {length}"),
+        What::Paced => format!("shard {shard} paced its commits for {length}"),
         What::Request(request) => of_request(cause, request),
         What::Throttled(_) | What::Checkpoint | What::Maintenance => cause.to_string(),
     }

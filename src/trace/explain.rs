@@ -16,6 +16,8 @@ use super::spike::{Spike, Wait};
 const INSTANTS: i64 = 200;
 /// A further cause is mentioned if it has so many of them.
 const MENTIONED_INSTANTS: usize = 20;
+/// The pacer's longest interval, and a late wake-up. A longer wait for a commit to start has another cause.
+const MAX_PACED_US: u32 = 30_000;
 
 /// A cause, with the event that shows it. The generator has none.
 type Finding<'a> = (Cause, Option<&'a Event>);
@@ -194,7 +196,9 @@ impl<'a> Scene<'a> {
                 })
             }
             Stage::Pacing => on_disk().or_else(|| {
-                self.first_at(instant, |it| (it.what == What::Paced).then_some(Cause::Pacing))
+                self.first_at(instant, |it| {
+                    (it.what == What::Paced && stage_us <= MAX_PACED_US).then_some(Cause::Pacing)
+                })
             }),
             Stage::Write | Stage::Sync => on_disk(),
             Stage::Followers => on_followers(),

@@ -34,6 +34,15 @@ fn request(id: &str, stage: Stage) -> Event {
     )
 }
 
+/// It has waited for three commits to start.
+fn paced() -> Event {
+    let mut event = request("own", Stage::Pacing);
+    if let What::Request(request) = &mut event.what {
+        request.path = [(Stage::Pacing, 25_000), (Stage::Reply, 8_000)].repeat(3);
+    }
+    event
+}
+
 fn thread(cpu_us: u32, run_queue_us: u32, owner: Option<&str>) -> Box<ThreadUse> {
     ThreadUse {
         cpu_us,
@@ -73,7 +82,7 @@ fn each_kind_of_evidence_names_its_cause() {
             Cause::SlowSync,
             vec![own(Stage::Write), whole(What::Load(thread(99_000, 0, Some("other"))))],
         ),
-        (Cause::Pacing, vec![own(Stage::Pacing), whole(What::Paced)]),
+        (Cause::Pacing, vec![paced(), whole(What::Paced)]),
         (Cause::Paused, vec![own(Stage::Sync), commit(), pause(2..100)]),
         (Cause::CpuQuota, vec![throttled(0)]),
         (Cause::CpuQuota, vec![throttled(90_000)]),
@@ -123,7 +132,8 @@ fn what_only_happened_at_the_same_time_is_no_cause() {
             event(0..100, What::Memory("calls".into())),
         ],
         vec![event(0..100, What::Checkpoint), event(0..100, What::Send(client("other").into()))],
-        vec![request("own", Stage::Pacing)],
+        vec![paced()],
+        vec![request("own", Stage::Pacing), event(0..100, What::Paced)],
         vec![
             request("own", Stage::Admission),
             event(0..100, What::Election { leader: NodeId(1), topic: "other".into() }),

@@ -21,6 +21,8 @@ use crate::base::time::Moment;
 /// A commit has stalled if it took this many times the usual, and at least this long.
 const STALL_FACTOR: u32 = 3;
 const MIN_STALL: Duration = Duration::from_millis(2);
+/// A longer one is an outage, such as a frozen process, and no budget that fewer commits would keep to.
+const MAX_STALL: Duration = Duration::from_millis(250);
 
 /// The appends of one commit.
 #[derive(Clone, Copy, Default)]
@@ -118,7 +120,7 @@ impl Pacer {
         let usual = *self.usual.get_or_insert(took);
         let change = usual / 32 + Duration::from_micros(1);
         self.usual = Some(if took > usual { usual + change } else { usual.saturating_sub(change) });
-        let has_stalled = took > (STALL_FACTOR * usual).max(MIN_STALL);
+        let has_stalled = ((STALL_FACTOR * usual).max(MIN_STALL)..MAX_STALL).contains(&took);
         let stall = (has_stalled && !is_excused).then(|| took - usual);
         let sample = Sample { due: round.due, synced: now, appends: round.appends, stall };
         self.interval.observe(sample, usual);
@@ -129,12 +131,12 @@ impl Pacer {
 mod tests {
     use super::*;
 
-    /// After ten seconds of commits, of which every twentieth ends 30 ms late.
-    fn longest_interval(is_late_for_a_turn: bool) -> Duration {
+    /// Over 5,000 commits, of which every twentieth takes `late_ms`.
+    fn longest_interval(late_ms: u64, is_late_for_a_turn: bool) -> Duration {
         let (mut pacer, mut now, mut longest) =
             (Pacer::new(1 << 20), Moment::default(), Duration::ZERO);
         for commit in 0..5000 {
-            let took = Duration::from_micros(if commit % 20 == 19 { 30_000 } else { 500 });
+            let took = Duration::from_micros(if commit % 20 == 19 { 1000 * late_ms } else { 500 });
             pacer.note_append(100, now);
             pacer.on_started(now);
             pacer.note_turn(if is_late_for_a_turn { took } else { Duration::ZERO });
@@ -147,6 +149,11 @@ mod tests {
 
     #[test]
     fn the_shards_own_long_turns_are_no_reason_to_pace() {
-        assert!(longest_interval(true).is_zero() && !longest_interval(false).is_zero());
+        assert!(longest_interval(30, true).is_zero() && !longest_interval(30, false).is_zero());
+    }
+
+    #[test]
+    fn an_outage_is_no_reason_to_pace() {
+        assert!(longest_interval(500, false).is_zero());
     }
 }
