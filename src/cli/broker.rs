@@ -17,6 +17,7 @@ const QUICK: Duration = Duration::from_secs(1);
 pub struct BrokerArgs {
     /// Any broker of the cluster; of a list with commas, the first that answers
     #[arg(short, long, global = true, value_name = "HOST:PORT", default_value = KAFKA_ADDRESS)]
+    #[arg(alias = "bootstrap-server")]
     #[arg(value_parser = parse_brokers, env = variable(BROKER_VARIABLE), hide_env_values = true)]
     broker: Endpoints,
 

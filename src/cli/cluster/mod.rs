@@ -57,7 +57,7 @@ pub fn run(Args { action }: Args) -> Outcome {
     match action {
         Action::Init { data_dir } => {
             server::found_cluster(&data_dir)?;
-            let next = "start it with `keelmq serve --peer-listen HOST:PORT`, and the settings that it had before";
+            let next = "start it with `keelmq serve --peer-listen HOST:PORT`, and any settings that it has had";
             text::report(|out| writeln!(out, "{data_dir:?} founds a cluster; {next}"))
         }
         Action::Local(args) => local::run(args),

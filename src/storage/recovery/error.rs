@@ -34,7 +34,7 @@ pub enum RecoveryError {
     #[error(transparent)]
     Tier(#[from] Failure),
     #[error(
-        "{0:?} has data of its own; --restore needs an empty --data-dir, and is not needed again once it has run"
+        "{0:?} has data of its own; a restore or a drill needs an empty --data-dir, and --restore is not needed again once it has run"
     )]
     NotEmpty(PathBuf),
     #[error("{0:?} holds a restore that was interrupted; run it again with --restore")]
