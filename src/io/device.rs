@@ -5,6 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use nix::sys::stat::{major, minor};
+use nix::sys::statfs::{FUSE_SUPER_MAGIC, statfs};
 
 /// An attribute such as `queue/write_cache`. There is none where the file system has no single device.
 pub fn attribute(directory: &Path, name: &str) -> Option<String> {
@@ -16,8 +17,9 @@ pub fn attribute(directory: &Path, name: &str) -> Option<String> {
     Some(text.ok()?.trim().to_owned())
 }
 
-/// Whether the directory's file system lies on one block device. FUSE and virtiofs do not, and may leave
-/// `RWF_DSYNC` to a server that ignores it.
+/// Whether the directory is in one of the kernel's own file systems, on one block device. FUSE may leave
+/// `RWF_DSYNC` to a server that ignores it, also where it has a device, as for NTFS.
 pub fn is_local(directory: &Path) -> bool {
     attribute(directory, "queue/write_cache").is_some()
+        && statfs(directory).is_ok_and(|it| it.filesystem_type() != FUSE_SUPER_MAGIC)
 }
